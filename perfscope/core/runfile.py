@@ -1,7 +1,8 @@
 """The run file: one SQLite database that is readable at every moment of a capture.
 
 ``info`` holds one JSON document and ``chunks`` holds the tables' rows (`perfscope.core.chunks`). Each append is one
-transaction, so a kill loses at most the append in progress.
+transaction, so a kill loses at most the append in progress. Secrets on the command line are masked on the way in,
+and again on the way out, for files that were written with them.
 """
 
 import json
@@ -20,6 +21,7 @@ import msgspec
 from perfscope.core.chunks import ROWS_PER_CHUNK, decode_chunks, encode_chunk
 from perfscope.core.combine import Combiner
 from perfscope.core.errors import InputError, os_reason
+from perfscope.core.masking import mask_command
 from perfscope.core.run import Run, RunInfo
 from perfscope.core.stored import check_version
 from perfscope.core.tables import SCHEMA
@@ -61,6 +63,11 @@ def load_info(path: Path) -> RunInfo:
     """A run file's information, without the cost of its tables."""
     with _reading(path) as database:
         return _stored_info(database)[1]
+
+
+def without_secrets(info: RunInfo) -> RunInfo:
+    """The information as a run file holds it, which is also how it may be shown."""
+    return msgspec.structs.replace(info, command=mask_command(info.command))
 
 
 def check_writable(path: Path) -> None:
@@ -135,13 +142,13 @@ def _insert_tables(database: sqlite3.Connection, run: Run) -> None:
 
 def _document(info: RunInfo | None) -> str:
     # The standard library escapes the lone surrogates that stand for undecodable bytes in arguments and file names.
-    return json.dumps(msgspec.to_builtins(info))
+    return json.dumps(msgspec.to_builtins(info and without_secrets(info)))
 
 
 def _stored_info(database: sqlite3.Connection) -> tuple[bool, RunInfo]:
     """Whether the capture finished, and its information."""
     finished, document = database.execute("SELECT finished, document FROM info").fetchone()
-    info = msgspec.convert(json.loads(document), RunInfo)
+    info = without_secrets(msgspec.convert(json.loads(document), RunInfo))
     return bool(finished), info if finished else msgspec.structs.replace(info, complete=False)
 
 

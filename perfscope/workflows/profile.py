@@ -9,18 +9,17 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import msgspec
-
 from perfscope.collectors.live.nvml import PowerSampler
 from perfscope.collectors.live.presence import gpu_vendor
 from perfscope.collectors.live.program import Program, check_program
 from perfscope.collectors.live.tracer import Launch, TraceRequest, WindowRequest
 from perfscope.collectors.nsight import INSTALL_COMMAND
-from perfscope.core.catalogue import find_gpu, name_note
+from perfscope.core.catalogue import find_gpu
 from perfscope.core.errors import InputError, UnavailableError, os_reason
 from perfscope.core.home import new_run_path, run_reference
+from perfscope.core.masking import mask_command
 from perfscope.core.run import Run
-from perfscope.core.runfile import SUFFIX, check_writable, save_run
+from perfscope.core.runfile import SUFFIX, check_writable, save_run, without_secrets
 from perfscope.workflows.capture import WINDOW_SIGNAL, capture
 from perfscope.workflows.counters import add_counters, check_counters
 from perfscope.workflows.recorder import Notify
@@ -73,8 +72,6 @@ def _profile_virtually(request: ProfileRequest, program: Launch, gpu_name: str) 
     gpu = find_gpu(gpu_name)
     with _run_path(request) as path:
         run = profile_virtual(program, gpu, stdout_to_stderr=request.stdout_to_stderr)
-        if note := name_note(gpu_name, gpu):
-            run.info = msgspec.structs.replace(run.info, warnings=(note, *run.info.warnings))
         return _save(run, path)
 
 
@@ -84,7 +81,7 @@ def _profile_live(request: ProfileRequest, program: Launch, sampler: PowerSample
         raise UnavailableError(
             "No GPU answers on this machine (`perfscope doctor` says why), so the program was not run. "
             "A PyTorch script can be profiled without one:\n"
-            f"  perfscope profile --virtual h100 -- {shlex.join(program.command)}"
+            f"  perfscope profile --virtual h100 -- {shlex.join(mask_command(program.command))}"
         )
     choice = choose_tracer(request.tracer, program, vendor)
     if choice.name in ("ncu", "none") and request.window != WindowRequest():
@@ -139,7 +136,7 @@ def _run_path(request: ProfileRequest) -> Iterator[Path]:
     if request.output:
         yield request.output
         return
-    path = new_run_path(_name_hint(request.command))
+    path = new_run_path(_name_hint(mask_command(request.command)))
     try:
         yield path
     finally:
@@ -171,6 +168,7 @@ def _scratch() -> Iterator[Path]:
 
 def _save(run: Run, path: Path) -> Profiled:
     """Save the run, under a name if its own place has filled up or gone."""
+    run = replace(run, info=without_secrets(run.info))
     try:
         save_run(run, path)
     except InputError as error:

@@ -280,4 +280,12 @@ def test_virtual_needs_no_gpu_and_names_the_card(machine, tmp_path):
     script.write_text("import torch\nx = torch.ones(64, 64, device='cuda')\nx @ x\nraise SystemExit(6)\n")
     report = perfscope_json("profile", "--virtual", "h100", "--", sys.executable, script, status=6)
     assert (report["run"], report["origin"], report["program_exit_status"]) == ("step-1", "predicted", 6)
-    assert any("h100 means h100-sxm" in warning for warning in report["warnings"])
+    assert not any("h100 means" in warning for warning in report["warnings"])
+
+
+def test_the_program_gets_its_secret_and_the_run_and_its_name_do_not(machine):
+    machine()
+    command = ["sh", "-c", 'test "${#2}" = 10', "sh", "--password", "hunter2.sh"]
+    profiled = profile_program(ProfileRequest(command=command, tracer="none"), lambda _: None)
+    assert (profiled.run.info.program_exit_status, profiled.run.info.command[-1]) == (0, "***")
+    assert profiled.reference == "sh-1"

@@ -9,6 +9,7 @@ import pytest
 
 from perfscope import LlmForecaster
 from perfscope.core.errors import InputError
+from perfscope.surrogate.llm.address import address_of
 from perfscope.surrogate.llm.bins import bin_of
 from perfscope.surrogate.llm.cache import FILE_NAME
 from perfscope.surrogate.llm.prompt import MAX_SOURCE_CHARACTERS
@@ -264,18 +265,38 @@ def test_the_key_is_sent_and_never_stored_logged_or_shown(serve, home, monkeypat
     assert b"private_kernel" not in stored
 
 
-@pytest.mark.parametrize(("variable", "sent"), [("PERFSCOPE_LLM_KEY", None), ("OPENAI_API_KEY", "ambient")])
-def test_openai_s_other_settings_go_only_with_its_key(serve, monkeypatch, variable, sent):
+@pytest.mark.parametrize(
+    ("url", "key"),
+    [
+        ("https://api.openai.com/v1", KEY),
+        ("https://EU.api.openai.com", KEY),
+        ("http://api.openai.com/v1", ""),
+        ("https://api.openai.com.example/v1", ""),
+        ("https://api.openai.com@llm.example/v1", ""),
+        ("https://llm.example/api.openai.com", ""),
+    ],
+)
+def test_openai_s_key_is_chosen_for_its_host_only(monkeypatch, url, key):
+    """The addresses are only parsed."""
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    address = address_of(url)
+    assert (address.key, bool(address.withheld)) == (key, not key)
+
+
+@pytest.mark.parametrize(("variable", "sent"), [("PERFSCOPE_LLM_KEY", KEY), ("OPENAI_API_KEY", "none")])
+def test_another_host_gets_none_of_openai_s_settings(serve, monkeypatch, variable, sent):
     monkeypatch.delenv("PERFSCOPE_LLM_KEY", raising=False)
     monkeypatch.setenv(variable, KEY)
     monkeypatch.setenv("OPENAI_ORG_ID", "ambient")
     monkeypatch.setenv("OPENAI_PROJECT_ID", "ambient")
-    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Gateway-Key: ambient\nContent-Type: application/json")
+    monkeypatch.setenv(
+        "OPENAI_CUSTOM_HEADERS", "X-Gateway-Key: ambient\nContent-Type: application/json\nAuthorization: ambient"
+    )
     endpoint = serve()
     assert_right(ask(LlmForecaster("m", endpoint.url), 2), 2)
     headers = endpoint.headers[0]
-    assert [headers[name] for name in ("OpenAI-Organization", "OpenAI-Project", "X-Gateway-Key")] == [sent] * 3
-    assert (headers["Authorization"], headers["Content-Type"]) == (f"Bearer {KEY}", "application/json")
+    assert [headers[name] for name in ("OpenAI-Organization", "OpenAI-Project", "X-Gateway-Key")] == [None] * 3
+    assert (headers["Authorization"], headers["Content-Type"]) == (f"Bearer {sent}", "application/json")
 
 
 def test_nor_are_secrets_in_the_url(serve):

@@ -4,11 +4,15 @@ import base64
 import ipaddress
 import os
 from dataclasses import dataclass, field
-from urllib.parse import parse_qsl, quote, unquote, urlsplit
+from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlsplit
 
 from perfscope.core.errors import InputError
 
 KEY_VARIABLES = ("PERFSCOPE_LLM_KEY", "OPENAI_API_KEY")
+"""The first is for whichever endpoint is named, and the second for OpenAI's alone."""
+NO_KEY = "none"
+"""Stands in where there is no key, since the openai package would otherwise read $OPENAI_API_KEY itself."""
+_OPENAI_HOST = "api.openai.com"
 
 
 @dataclass(frozen=True)
@@ -42,9 +46,10 @@ def address_of(url: str) -> Address:
             raise ValueError
     except ValueError:
         raise InputError("The LLM's URL is not an HTTP address. Give one like http://127.0.0.1:8080/v1.") from None
-    key, query = _key(), dict(parse_qsl(parts.query))
+    is_openai = _is_openai(parts)
+    key, query = _key(KEY_VARIABLES if is_openai else KEY_VARIABLES[:1]), dict(parse_qsl(parts.query))
     # Spelt out, or the openai package would send one from $OPENAI_CUSTOM_HEADERS in its place.
-    headers = {"Authorization": f"Bearer {key}"} if key else {}
+    headers = {"Authorization": f"Bearer {key or NO_KEY}"}
     secrets = [key, *(value for value in query.values() if len(value) > 3)]
     if parts.username or parts.password:
         user, password = unquote(parts.username or ""), unquote(parts.password or "")
@@ -59,7 +64,7 @@ def address_of(url: str) -> Address:
         _is_loopback(parts.hostname),
         key,
         headers,
-        _ambient_headers() if own_credentials else (),
+        _ambient_headers() if own_credentials or not is_openai else (),
         query,
         tuple(sorted(forms, key=len, reverse=True)),
     )
@@ -72,8 +77,13 @@ def _ambient_headers() -> tuple[str, ...]:
     return "OpenAI-Organization", "OpenAI-Project", *(name for name in names if name.lower() not in needed)
 
 
-def _key() -> str:
-    for name in KEY_VARIABLES:
+def _is_openai(url: SplitResult) -> bool:
+    """Whether this is OpenAI's API, or a regional one such as eu.api.openai.com, over an encrypted connection."""
+    return url.scheme == "https" and f".{url.hostname}".endswith(f".{_OPENAI_HOST}")
+
+
+def _key(variables: tuple[str, ...]) -> str:
+    for name in variables:
         if key := os.environ.get(name, "").strip():
             if not (key.isascii() and key.isprintable()):
                 raise InputError(f"{name} holds a line break or a character that no key has. Set it again.")

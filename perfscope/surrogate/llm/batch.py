@@ -10,7 +10,7 @@ import openai
 
 from perfscope.surrogate.forecaster import Floats
 from perfscope.surrogate.llm import refusals
-from perfscope.surrogate.llm.address import Address
+from perfscope.surrogate.llm.address import NO_KEY, Address
 from perfscope.surrogate.llm.dialect import Dialect
 from perfscope.surrogate.llm.limits import Limits
 from perfscope.surrogate.llm.question import Spent
@@ -63,7 +63,7 @@ class Batch:
         headers: dict[str, Any] = dict.fromkeys(address.withheld, openai.Omit()) | address.headers
         async with openai.AsyncOpenAI(
             base_url=address.url,
-            api_key=address.key or "none",
+            api_key=address.key or NO_KEY,
             default_headers=headers,
             default_query=address.query,
             max_retries=0,

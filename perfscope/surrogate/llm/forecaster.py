@@ -28,8 +28,9 @@ class LlmForecaster:
     """Asks a language model how much faster each candidate is than a reference.
 
     ``model`` is its name at the OpenAI-compatible endpoint ``url``. Without a URL it is a folder that
-    ``perfscope train llm`` wrote, and runs in this process. The key comes from ``PERFSCOPE_LLM_KEY``, or else from
-    ``OPENAI_API_KEY``. One forecaster may serve several searches and threads, which then share its budgets.
+    ``perfscope train llm`` wrote, and runs in this process. The key comes from ``PERFSCOPE_LLM_KEY``, or else, for
+    OpenAI's own host only, from ``OPENAI_API_KEY``. One forecaster may serve several searches and threads, which then
+    share its budgets.
     """
 
     name = "llm"
