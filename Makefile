@@ -3,8 +3,11 @@ BIN := $(CURDIR)/.venv/bin
 READY := .venv/.ready
 SIDE_FOLDERS := collectors dashboard datasets models
 TREE := build/tree
+WHEELS := .offline
+OFFLINE_PYTHON ?= 3.12
+OFFLINE_ENV := build/offline-env
 
-.PHONY: demo test soak accuracy lint types tree
+.PHONY: demo test soak offline hardware accuracy lint types tree
 
 demo: $(READY)
 	@if $(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available())'; \
@@ -18,6 +21,20 @@ test: lint types
 soak: $(READY)
 	$(BIN)/python -m pip install --quiet atheris schemathesis uv
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest soak
+
+# The wheels that `make hardware` needs on a GPU machine with no package index. See docs/hardware-check.md.
+offline:
+	$(PYTHON) -m benchmarks.hardware.offline pack $(WHEELS) $(OFFLINE_PYTHON)
+
+# With those wheels it uses no network, and the PyTorch of $(PYTHON). Without them it uses .venv.
+ifneq ($(wildcard $(WHEELS)/*.whl),)
+hardware:
+	$(PYTHON) -m benchmarks.hardware.offline unpack $(WHEELS) $(OFFLINE_ENV)
+	$(OFFLINE_ENV)/bin/python -m benchmarks.hardware $(ARGS)
+else
+hardware: $(READY)
+	$(BIN)/python -m benchmarks.hardware $(ARGS)
+endif
 
 # Needs `perfscope datasets fetch`. The second command finds the folds cached.
 accuracy: $(READY)

@@ -46,7 +46,7 @@ class OperatorRunner:
         if self._on_gpu:
             torch.cuda.empty_cache()
             torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = op.dtype == "tf32"
-        call = self._call = operator_call(op, self._device)
+        call = self._call = self.call_for(op)
         call()
         self._calls = max(1, min(round(_BATCH_S / self._time_s(call)), _MOST_CALLS))
         self._batch = partial(_repeat, call, self._calls)
@@ -56,6 +56,10 @@ class OperatorRunner:
                 self._batch()
             self._batch = graph.replay
         self.loop(_WARM_UP_S if self._on_gpu else 0)
+
+    def call_for(self, op: ops.Op) -> Callable[[], Any]:
+        """What is timed. A subclass may give the op other operands."""
+        return operator_call(op, self._device)
 
     def time(self, repeats: int) -> list[float]:
         return [self._time_s(self._batch) / self._calls for _ in range(repeats)]

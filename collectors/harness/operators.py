@@ -45,12 +45,13 @@ def measure_ops(ops: Iterable[Op], target: Target, meter: Meter | None) -> Itera
             try:
                 while waiting:
                     op = waiting.pop()
-                    yield _reading(op, worker, meter)
+                    yield read_op(op, worker, meter)
             except Failure as failure:
                 yield Reading(op, problem=failure.reason)
 
 
-def _reading(op: Op, worker: Worker, meter: Meter | None) -> Reading:
+def read_op(op: Op, worker: Worker, meter: Meter | None) -> Reading:
+    """Measure one op in a worker that runs `OPERATOR_RUNNER`, or a subclass of it."""
     worker.allow(_LIMIT_S)
     worker.call("prepare", type(None), op.to_dict())
     draw = meter.during(lambda seconds: worker.call("loop", Loop, seconds)) if meter else None

@@ -105,12 +105,16 @@ def _settled(launches: pd.DataFrame) -> bool:
 
 
 def _invocations_of_top_shapes(launches: pd.DataFrame) -> tuple[int, ...]:
-    """Where the costliest shapes came in the trace, past their first launch. ncu takes one list for all kernels."""
+    """Where the costliest shapes came in the trace, past their first launch. ncu takes one list for all kernels.
+
+    The places are counted by name. NVIDIA's manual says that ncu counts each launch shape apart, which `make hardware`
+    checks. The list holds 2 wherever there is room, so that such an ncu still takes a launch of every repeated shape.
+    """
     shapes = launches.groupby(["name", "shape"])
     by_time = shapes.time_s.sum().sort_values(ascending=False, kind="stable").index
     first_three = shapes.head(3).groupby(["name", "shape"]).invocation
     second = shapes.head(2).groupby(["name", "shape"]).invocation.last().loc[by_time]
     leading = second.groupby(level="name", sort=False).head(1)  # each kernel's top shape comes before any other
-    wanted = dict.fromkeys(int(n) for n in (*leading, *second, *first_three.last().loc[by_time]))
+    wanted = dict.fromkeys(int(n) for n in (*leading, 2, *second, *first_three.last().loc[by_time]))
     room = max(1, MAX_LAUNCHES // len(launches.drop_duplicates(["rank", "name"])))
     return tuple(sorted(list(wanted)[:room]))

@@ -78,6 +78,11 @@ def test_without_counting_per_shape_the_trace_says_where_each_shape_comes():
     assert plan(forward + backward, per_shape=False).invocations == (2, 3, 42, 43)
 
 
+def test_an_ncu_that_counts_each_shape_apart_is_also_asked_for_a_launch_that_exists():
+    in_turn = [kernel("gemm", grid=(n, 1, 1)) for n in (1, 2, 3, 4)] * 2
+    assert plan(in_turn, per_shape=False).invocations == (2, 5, 6, 7, 8)
+
+
 def test_gpus_that_wait_for_each_other_are_not_profiled_together():
     ranks = [kernel(name, device=n, rank=n) for n in (1, 2) for name in ("gemm", "ncclDevKernel_AllGather")]
     assert plan(ranks).only_device == 1
