@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from secrets import token_hex
 
+from perfscope.collectors.live.nsys_importer import conversion_problem
 from perfscope.collectors.live.tracer import Launch
 from perfscope.core.errors import UnavailableError
 
@@ -52,6 +53,7 @@ class NsysSession(ABC):
     def stop(self) -> Path:
         """Close the window, and return its SQLite export."""
         self._run("stop", f"--session={self._name}")
+        self._check_converted()
         if not self._export.exists():
             raise UnavailableError(
                 f"nsys wrote no trace. Check the free space in {self._scratch.parent}, or set TMPDIR."
@@ -61,6 +63,10 @@ class NsysSession(ABC):
     @property
     def _export(self) -> Path:
         return self._scratch / f"{self._name}-{self._windows}.sqlite"
+
+    def _check_converted(self) -> None:
+        if self._export.with_suffix(".qdstrm").exists() and not self._export.exists():
+            raise UnavailableError(conversion_problem(self._nsys, self._program.env))
 
     def _start(self, session_option: str) -> None:
         self._windows += 1
@@ -162,6 +168,7 @@ class WrappedSession(NsysSession):
         try:
             return super().stop()
         except UnavailableError:
+            self._check_converted()
             if not self._export.exists():
                 raise
             return self._export

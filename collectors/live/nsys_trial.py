@@ -1,6 +1,8 @@
 """Finding out, with one empty kernel, which way of running a program this nsys and this driver can trace."""
 
+import os
 import subprocess
+import tempfile
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -9,7 +11,7 @@ from perfscope.collectors.live.tracer import Launch
 from perfscope.collectors.ncu.permission import PROBE_PROGRAM
 from perfscope.collectors.readers import nsys_sqlite
 from perfscope.collectors.readers.source import Source
-from perfscope.core.errors import PerfscopeError
+from perfscope.core.errors import PerfscopeError, os_reason
 from perfscope.core.run import Run
 
 _PROBE_TIMEOUT_S = 60
@@ -23,6 +25,21 @@ def choose_session(nsys: Path, program: Launch, scratch: Path) -> NsysSession:
             if _succeeds(probe) and _captures(WrappedSession(nsys, probe, scratch)):
                 return WrappedSession(nsys, program, scratch)
     return JoinedSession(nsys, program, scratch)
+
+
+def export_problem(nsys: Path) -> str | None:
+    """``None`` if nsys can record and export an empty trace, which needs no GPU; else the problem and its fix."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="perfscope-", ignore_cleanup_errors=True) as scratch:
+            session = JoinedSession(nsys, Launch((), dict(os.environ)), Path(scratch))
+            with closing(session):
+                session.open(tracing=True)
+                session.stop()
+    except PerfscopeError as error:
+        return str(error)
+    except OSError as error:
+        return f"Cannot try {nsys}: {os_reason(error)}. Check TMPDIR, or set PERFSCOPE_NSYS to a working nsys."
+    return None
 
 
 def take_trace(session: NsysSession) -> Run:

@@ -61,7 +61,7 @@ class Sensor:
         power_w = instant_w or _scaled(self._ask(pynvml.nvmlDeviceGetPowerUsage), 1e-3)
         energy_j = _scaled(self._ask(pynvml.nvmlDeviceGetTotalEnergyConsumption), 1e-3)
         memory, rates = self._memory(), self._ask(pynvml.nvmlDeviceGetUtilizationRates)
-        temperature_c = self._ask(pynvml.nvmlDeviceGetTemperature, pynvml.NVML_TEMPERATURE_GPU)
+        temperature_c = self._temperature_c()
         return Sample(
             device=self.device.id,
             time_ns=time_ns,
@@ -79,6 +79,20 @@ class Sensor:
     def _ask(self, call: Callable[..., Any], *arguments: Any) -> Any:
         return _attempt(call, self._handle, *arguments)
 
+    def _first_answer(self, names: tuple[str, ...], *arguments: Any) -> int | None:
+        """For a call that was replaced: pynvml and the driver may each have only the old one or only the new."""
+        for name in names:
+            call = getattr(pynvml, name, None)
+            answer: int | None = self._ask(call, *arguments) if call else None
+            if answer is not None:
+                return answer
+        return None
+
+    def _temperature_c(self) -> int | None:
+        """The older call goes in CUDA 14."""
+        names = ("nvmlDeviceGetTemperatureV", "nvmlDeviceGetTemperature")
+        return self._first_answer(names, pynvml.NVML_TEMPERATURE_GPU)
+
     def _instant_power_w(self) -> float | None:
         """The usual power call is a one-second average on most recent cards. A failed field does not raise."""
         fields = self._ask(pynvml.nvmlDeviceGetFieldValues, [pynvml.NVML_FI_DEV_POWER_INSTANT])
@@ -93,9 +107,8 @@ class Sensor:
 
     def _throttle_reasons(self) -> int | None:
         """The call was renamed in driver 535."""
-        reasons: int | None = self._ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons)
-        if reasons is None:
-            reasons = self._ask(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons)
+        names = ("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons")
+        reasons = self._first_answer(names)
         return reasons if reasons is not None and reasons < 1 << 63 else None
 
     def _clock_hz(self, call: Callable[..., int], clock: int) -> float | None:

@@ -17,6 +17,10 @@ _KNOWN = {
         "The GPU's counters are busy, usually with DCGM or another profiler. Run `dcgmi profile --pause`, or stop the "
         "other profiler, and try again."
     ),
+    r"LibraryNotLoaded": (
+        "ncu cannot load the driver's profiling library (LibraryNotLoaded). Install the Nsight Compute of the CUDA "
+        "version that nvidia-smi shows and set PERFSCOPE_NCU to it. Sandboxes such as gVisor may offer no counters."
+    ),
     r"driver is not compatible|incompatible driver|driver version|InsufficientDriver": (
         "This ncu does not match the NVIDIA driver. Update the driver, or install the Nsight Compute of the CUDA "
         "version that nvidia-smi shows and set PERFSCOPE_NCU to it."

@@ -10,9 +10,10 @@ from pathlib import Path
 
 import msgspec
 
+from perfscope.collectors import ncu
 from perfscope.collectors.live.nvml import PowerSampler
 from perfscope.collectors.live.program import PASSED_SIGNALS, Program, handling
-from perfscope.collectors.live.tracer import Launch, Tracer, TraceRequest
+from perfscope.collectors.live.tracer import Launch, Tracer, TraceRequest, WindowRequest
 from perfscope.collectors.live.used_gpus import UsedGpus
 from perfscope.core.errors import InputError, PerfscopeError, os_reason
 from perfscope.core.run import Run, RunInfo
@@ -81,5 +82,9 @@ def _prepare(request: TraceRequest, choice: TracerChoice, notify: Notify) -> tup
     except (PerfscopeError, OSError) as error:
         problem = f"{os_reason(error)}. Check TMPDIR and its free space." if isinstance(error, OSError) else error
         reason = f"The {choice.name} tracer did not start: {problem}"
+    # ncu has no window, so it cannot serve a request for one.
+    if choice.ncu_may_step_in and request.window == WindowRequest() and ncu.probe() is None:
+        notify(f"{reason} Tracing with ncu.")
+        return _prepare(request, TracerChoice("ncu", ncu.NcuTracer), notify)
     notify(f"{reason} Measuring power and energy only.")
     return NoTracer(request, reason), request.program

@@ -9,6 +9,7 @@ from typing import Literal
 import msgspec
 
 from perfscope.collectors.live.driver import ask_driver
+from perfscope.collectors.live.nsys_trial import export_problem
 from perfscope.collectors.live.nvml import PowerSampler, is_busy
 from perfscope.collectors.live.presence import AMD_DEVICE
 from perfscope.collectors.live.python_env import PythonEnvironment, cupti_mismatch, inspect_program
@@ -118,9 +119,12 @@ def _cupti(pythons: list[PythonEnvironment]) -> Check:
 
 
 def _nsys() -> Check:
-    if nsys := find_nsys():
-        return Check("nsys tracing", "ok", f"{nsys} traces programs in any language.")
-    return Check("nsys tracing", "unavailable", f"For programs in any language: {INSTALL_COMMAND}")
+    nsys = find_nsys()
+    if nsys is None:
+        return Check("nsys tracing", "unavailable", f"For programs in any language: {INSTALL_COMMAND}")
+    if problem := export_problem(nsys):
+        return Check("nsys tracing", "unavailable", problem)
+    return Check("nsys tracing", "ok", f"{nsys} traces programs in any language.")
 
 
 def _counters(has_gpu: bool) -> Check:

@@ -22,6 +22,8 @@ class TracerChoice:
     make: Callable[[TraceRequest], Tracer]
     note: str | None = None
     """Why it is not a better one, with the next step."""
+    ncu_may_step_in: bool = False
+    """Whether ncu is tried if this one does not start."""
 
 
 class NoTracer:
@@ -59,7 +61,7 @@ def choose_tracer(wanted: str, program: Launch, vendor: Vendor) -> TracerChoice:
         reason = "On AMD GPUs only PyTorch programs can be traced. Install a ROCm build of PyTorch."
         return TracerChoice("none", partial(NoTracer, reason=reason), reason)
     if wanted != "ncu" and (nsys := find_nsys()):
-        return TracerChoice("nsys", partial(NsysTracer, nsys=nsys), note)
+        return TracerChoice("nsys", partial(NsysTracer, nsys=nsys), note, ncu_may_step_in=wanted == "auto")
     if wanted != "nsys" and find_ncu():
         # A failing ncu may not start the program at all.
         if (problem := ncu.probe()) is None:

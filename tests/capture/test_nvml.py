@@ -148,3 +148,14 @@ def test_real_logs_sampled_every_100_ms_keep_their_energy(machine, profiles, nam
     logged_j = np.trapezoid(best, seconds)
     assert np.trapezoid(sampled_w, times) == pytest.approx(logged_j, rel=0.01)
     assert samples[-1].energy_j - samples[0].energy_j == pytest.approx(logged_j, rel=0.01)
+
+
+@pytest.mark.parametrize("gone", ["Temperature", "TemperatureV"])
+@pytest.mark.parametrize("where", ["pynvml", "driver"])
+def test_either_temperature_call_will_do(machine, monkeypatch, gone, where):
+    if not hasattr(pynvml, "nvmlDeviceGetTemperatureV"):
+        pytest.skip("this pynvml has only the older call")
+    machine(Card(faults={gone: pynvml.NVML_ERROR_FUNCTION_NOT_FOUND} if where == "driver" else {}))
+    if where == "pynvml":
+        monkeypatch.delattr(pynvml, f"nvmlDeviceGet{gone}", raising=False)
+    assert set(sample().power.temperature_c) == {35}

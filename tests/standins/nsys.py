@@ -1,7 +1,8 @@
 """A stand-in for nsys's interactive commands, which exports the launches that the stand-in CUDA driver logs.
 
 As a program it needs only the standard library. ``$STANDIN_NSYS_FAILS`` names a command that then fails. With
-``$STANDIN_NSYS_BLIND_TO``, a command line that holds this text gets an environment in which nothing is traced.
+``$STANDIN_NSYS_BLIND_TO``, a command line that holds this text gets an environment in which nothing is traced. With
+``$STANDIN_NSYS_RAW``, it leaves only a raw trace, as nsys does when its importer cannot start.
 """
 
 import json
@@ -69,6 +70,8 @@ def main(state, command, *words):
         print(sessions.read_text())
     elif command == "start":
         window.write_text(json.dumps([options["--output"], time.time_ns()]))
+    elif command == "stop" and "STANDIN_NSYS_RAW" in os.environ:
+        Path(f"{json.loads(window.read_text())[0]}.qdstrm").touch()
     elif command == "stop":
         export(launches, *json.loads(window.read_text()))
         window.unlink()
