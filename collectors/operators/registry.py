@@ -8,6 +8,7 @@ import msgspec
 
 from perfscope.collectors.operators import (
     attention,
+    compiled,
     convolution,
     matmul,
     movement,
@@ -35,6 +36,8 @@ def work_of(name: str, inputs: Sequence[object], outputs: object = None, *, tf32
     """
     call = Call(_bare_name(name), inputs, list(tensors_in([outputs])), tf32)
     rule = _RULES.get(call.name) or (_RULES.get(call.name[:-1]) if call.in_place else None)
+    if call.name.startswith(compiled.NAMESPACE):
+        rule = compiled.fused_kernel
     for attempt in (rule, _bytes_only):
         try:
             if attempt:

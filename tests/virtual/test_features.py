@@ -31,7 +31,7 @@ def test_the_script_sees_what_it_would_on_a_gpu(cases, case):
         ("autocast_weight_cache", ["_to_copy", "mm", "mm"] * 2),
         ("other_threads", ["Memcpy HtoD (Pageable -> Device)", "tanh"]),
         ("cuda_graph", ["sin"] * 3),
-        ("compiled", ["cos", "tanh"]),
+        ("compiled", ["compiled::cos", "compiled::tanh"]),
         ("recurrent_cells", ["mm", "mm", "_thnn_fused_lstm_cell", "mm", "mm", "_thnn_fused_gru_cell"]),
         ("channels_last", ["clone", *["convolution", "add_"] * 2]),
         ("convolution_backward", ["convolution_backward", "sum"]),

@@ -7,7 +7,7 @@ from typing import Any, Callable
 import torch
 from torch.overrides import TorchFunctionMode
 
-from . import host, internals
+from . import host, internals, regions
 from .blocks import CPU, CUDA, META, block_of, host_block, on_gpu
 from .dispatch import request
 from .failures import Unsupported
@@ -218,6 +218,7 @@ def _readable(tensor: Any) -> Any:
 def _data_pointer(function: Any, tensor: Any) -> Any:
     """Libraries compare addresses to find tied weights, and every meta tensor's is 0."""
     if _device_of(tensor) == CUDA:
+        regions.drain()  # whatever takes the address reads memory unseen
         return (id(block_of(tensor)) << 9) + tensor.storage_offset() * tensor.element_size()
     return _raw_memory(function, tensor)
 

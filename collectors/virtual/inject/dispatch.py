@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from . import fused, host, internals, mistakes, values
+from . import fused, host, internals, mistakes, regions, values
 from .blocks import CPU, META, block_of, on_gpu, put_on_gpu, tensors_in
 from .call import Call, aten_names
 from .journal import journal
@@ -190,7 +190,7 @@ def _copy(call: Call) -> Any:
         values.forget(destination)
     if not source.is_meta:
         _record_copy(destination, "HtoD", _host_memory(source))
-    elif _same_layout(source, destination):
+    elif _same_layout(source, destination) and not regions.is_compiled():
         _record_copy(destination, "DtoD", "Device")
     else:
         _record(call, destination)
@@ -213,6 +213,8 @@ def _record_copy(tensor: Any, direction: str, memory: str) -> None:
 def record_copy(size: int, direction: str, memory: str) -> None:
     route = f"{memory} -> Device" if direction == "HtoD" else f"Device -> {memory}"
     name = f"Memcpy {direction} ({route})"
+    if direction == "DtoH":
+        regions.drain()  # reading a value breaks a compiled graph
     if size:
         journal.record((name, size), lambda: {"copy": name, "bytes": size})
 
@@ -221,11 +223,13 @@ def _record(call: Call, result: Any) -> None:
     outputs = call.written() or tensors_in([result])
     if outputs and not any(tensor.is_meta and tensor.numel() for tensor in outputs):
         return
-    if call.name == "aten::clone" and _same_layout(call.args[0], result):
+    if call.name == "aten::clone" and _same_layout(call.args[0], result) and not regions.is_compiled():
         _record_copy(result, "DtoD", "Device")
         return
     tf32 = fused.uses_tf32(call)
-    journal.record(
+    regions.record(
+        call,
+        outputs,
         (call.key(), tuple([tensor.shape for tensor in outputs]), tf32),
         lambda: {
             "operator": call.name,

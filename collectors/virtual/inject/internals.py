@@ -248,3 +248,24 @@ def allows_tf32(*, convolution: bool) -> bool:
     if precision is not None:  # once a script has used this newer setting, reading the older one raises
         return bool(precision == "tf32")
     return bool((_torch.backends.cudnn if convolution else backend).allow_tf32)
+
+
+def tensors_within(value: Any) -> list[Any]:
+    """The tensors in any nesting of the containers that PyTorch knows."""
+    return [leaf for leaf in _torch.utils._pytree.tree_leaves(value) if isinstance(leaf, torch.Tensor)]
+
+
+def next_autograd_number() -> int:
+    """Autograd numbers the nodes that each thread makes, in order."""
+    return int(_C._autograd._get_sequence_nr())
+
+
+def running_autograd_number() -> int | None:
+    """The number of the node that the backward pass is in. Those that add to ``.grad`` have the largest there is."""
+    node = _C._current_autograd_node()
+    return None if node is None else int(node._sequence_nr())
+
+
+def after_backward(callback: Callable[[], object]) -> None:
+    """Call this once the running backward pass has ended."""
+    _torch.autograd.Variable._execution_engine.queue_callback(callback)

@@ -1,0 +1,107 @@
+"""Compiled regions: their operators are held back until the region ends, and then recorded as fused kernels.
+
+The code itself runs eagerly, so autograd, control flow and hooks behave as they do without the compiler. An operator
+of the backward pass is compiled if the autograd node that runs it was made inside a region.
+"""
+
+from __future__ import annotations
+
+import bisect
+import threading
+from typing import Any, Callable, Hashable
+
+from . import internals
+from .call import Call
+from .dataflow import Graph
+from .fusion import Extent, Kernel, schedule
+from .journal import journal
+
+_MOST_NAMED = 6
+
+
+class _State(threading.local):
+    def __init__(self) -> None:
+        self.compiling = False
+        self.graph = Graph()
+        self.boundaries: list[int] = []
+        """The numbers of the autograd nodes at which regions began and ended, in turn."""
+
+
+_state = _State()
+_descriptions: dict[Hashable, dict[str, Any]] = {}
+
+
+def run(function: Callable[..., Any], args: Any, kwargs: Any, *, compiled: bool) -> Any:
+    """Call a function with the compiler on or off."""
+    if _state.compiling == compiled:
+        return function(*args, **kwargs)
+    _switch(None)
+    returned = None
+    try:
+        result = function(*args, **kwargs)
+        returned = internals.tensors_within(result) or None
+        return result
+    finally:
+        _switch(returned)
+
+
+def _switch(returned: list[Any] | None) -> None:
+    _state.compiling = not _state.compiling
+    _state.boundaries.append(internals.next_autograd_number())
+    drain(returned)
+
+
+def is_compiled() -> bool:
+    """Whether the operator that is running belongs to a region, or to the backward pass of one."""
+    if not _state.boundaries:
+        return False
+    number = internals.running_autograd_number()
+    if _state.compiling or number is None:
+        return _state.compiling
+    return bisect.bisect_right(_state.boundaries, number) % 2 == 1
+
+
+def record(call: Call, outputs: list[Any], key: Hashable, describe: Callable[[], dict[str, Any]]) -> None:
+    """Record an operator now, or hold it back if a region is under way."""
+    compiled, graph = is_compiled(), _state.graph
+    if not compiled and not graph.nodes:
+        journal.record(key, describe)
+        return
+    if not graph.nodes and not _state.compiling:
+        internals.after_backward(drain)
+    place = journal.place()
+    if not (compiled and graph.add(call, outputs, place)):
+        if key not in _descriptions:
+            _descriptions[key] = describe()
+        graph.add_library_call(call, outputs, place, (key, _descriptions[key].copy))
+
+
+def drain(returned: list[Any] | None = None) -> None:
+    """End the graph, and record its kernels. Without ``returned``, all that is still allocated counts as a result."""
+    graph = _state.graph
+    if not graph.nodes:
+        return
+    _state.graph = Graph()
+    with internals.unseen_by_functions():
+        graph.mark_survivors(returned)
+    for kernel in schedule(graph.nodes):
+        _, largest = max(kernel.nodes, key=lambda entry: entry[1].flops)
+        journal.record(*(largest.library_call or _entry(kernel)), place=largest.place)
+
+
+def _entry(kernel: Kernel) -> tuple[Hashable, Callable[[], dict[str, Any]]]:
+    """`collectors.operators.compiled` reads this form."""
+    names = list(dict.fromkeys(node.name for _, node in kernel.nodes))
+    name = "compiled::" + "_".join(names[:_MOST_NAMED])
+    reads, writes = tuple(kernel.read_extents()), tuple(kernel.writes)
+    flops = sum(node.flops for _, node in kernel.nodes)
+    return (name, reads, writes, flops), lambda: {
+        "operator": name,
+        "inputs": [flops, *map(_describe, reads)],
+        "outputs": [*map(_describe, writes)],
+        "tf32": False,
+    }
+
+
+def _describe(extent: Extent) -> dict[str, Any]:
+    return {"shape": [extent.elements], "dtype": extent.dtype, "strides": [1]}
