@@ -64,11 +64,28 @@ def test_the_check_runs_its_virtual_half_and_claims_nothing_else(older_python, r
             assert 1e-3 < step_s(f"{model}-compiled") < step_s(f"{model}-eager") < 0.1
 
 
-def test_the_gpu_tests_can_be_collected(rehearsal):
-    python = rehearsal / "env" / "bin" / "python"
-    files = run(python, "-c", "from benchmarks.hardware.gpu_tests import *; print(*gpu_test_files(), sep='\\n')")
-    listed = run(python, "-m", "pytest", "-m", "gpu", "--collect-only", "-q", *files.splitlines())
-    assert all(f"{Path(file).relative_to(ROOT)}::" in listed for file in files.splitlines())
+def test_the_gpu_tests_load_with_only_those_packages(rehearsal):
+    script = """
+import os, sys
+from pathlib import Path
+from benchmarks.hardware.gpu_tests import gpu_test_files, run_tests
+from benchmarks.hardware.steps import Bench
+
+bench = Bench(Path(sys.argv[1]), {**os.environ, "PYTEST_ADDOPTS": "--collect-only"}, None, "h100-sxm")
+for path in gpu_test_files():
+    assert run_tests("tests", path, bench).state == "not run", bench.file("tests.out").read_text()
+"""
+    run(rehearsal / "env" / "bin" / "python", "-c", script, rehearsal / "collected")
+
+
+def test_cuda_source_compiles_with_pytorchs_nvrtc_and_the_packed_headers(rehearsal):
+    source = rehearsal / "copy.cu"
+    source.write_text(
+        "#include <cuda_fp16.h>\n#include <cuda/std/cstdint>\n"
+        "__global__ void copy(__half* to, const __half* from) { to[threadIdx.x] = from[threadIdx.x]; }"
+    )
+    launch = ["--gpu", "h100", "--grid", "1", "--block", "32", "--args", "ptr,ptr"]
+    run(rehearsal / "env" / "bin" / "perfscope", "predict", "kernel", source, *launch)
 
 
 def test_the_virtual_gpus_hooks_fit_that_pytorch(rehearsal):

@@ -10,6 +10,9 @@ from benchmarks.hardware.steps import ROOT, Bench, Outcome, Part, Step
 
 _FIRST = ("inject", "capture", "ncu")
 """Profiling is what most users come for."""
+PYTEST = (sys.executable, "-m", "pytest", "-m", "gpu", "-o", "markers=gpu\nxdist_group", "-p", "no:cacheprovider")
+"""The tests use a marker of pytest-xdist, which is not loaded."""
+_SAME_AS_SELF_TEST = "test_every_installed_collector_gives_the_known_answers"
 
 
 def self_test(bench: Bench) -> Outcome:
@@ -36,10 +39,10 @@ def gpu_test_files() -> list[Path]:
 def run_tests(name: str, path: Path, bench: Bench) -> Outcome:
     report = bench.folder / f"{name}.xml"
     report.unlink(missing_ok=True)
-    options = ["-m", "gpu", "-v", "--tb=short", "--durations=0", "-p", "no:cacheprovider", f"--junitxml={report}"]
+    options = ["-k", f"not {_SAME_AS_SELF_TEST}", "-v", "--tb=short", "--durations=0", f"--junitxml={report}"]
     # Other plugins that happen to be installed can take many seconds to load.
     options += ["-p", "pytest_timeout", "--timeout=120"]
-    status = bench.run(name, sys.executable, "-m", "pytest", *options, path, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
+    status = bench.run(name, *PYTEST, *options, path, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
     if not report.exists():
         raise bench.failure(name, status)
     counts: Counter[str] = Counter()

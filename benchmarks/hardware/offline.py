@@ -18,8 +18,6 @@ MOST_BYTES = 45_000_000
 _PLATFORMS = [f"manylinux_2_{glibc}_x86_64" for glibc in (28, 27, 24, 17, 12, 5)]
 _PLATFORMS += [f"manylinux{year}_x86_64" for year in (2014, 2010, 1)]
 _ALREADY_THERE = {"numpy", "scipy", "pytest", "iniconfig", "packaging", "pluggy"}
-_SHARED_FOLDERS = {"nvidia", "cu13", "include"}
-"""Several of NVIDIA's packages put files into each of these."""
 
 
 def pack(wheels: Path, python_version: str = "3.12") -> None:
@@ -76,10 +74,28 @@ def link_missing(source: Path, target: Path) -> None:
         link = target / entry.name
         if entry.suffix == ".dist-info" and _project(entry) in installed:
             continue
-        if not link.exists() and not link.is_symlink():
+        if link.is_symlink():
+            continue
+        if not link.exists():
             link.symlink_to(entry)
-        elif entry.name in _SHARED_FOLDERS and not link.is_symlink():
-            link_missing(entry, link)
+        elif entry.name == "nvidia":
+            _merge(entry, link)
+
+
+def _merge(source: Path, target: Path) -> None:
+    """NVIDIA's packages share their folders. Headers are copied, since the compiler may not read outside its own."""
+    for entry in source.iterdir():
+        place = target / entry.name
+        if place.is_dir() and not place.is_symlink():
+            _merge(entry, place)
+        elif place.exists():
+            continue
+        elif "include" not in target.parts[target.parts.index("nvidia") :]:
+            place.symlink_to(entry)
+        elif entry.is_dir():
+            shutil.copytree(entry, place)
+        else:
+            shutil.copy(entry, place)
 
 
 def _project(path: Path) -> str:

@@ -196,10 +196,13 @@ def test_the_archive_holds_no_secret_and_no_identity(bench, tmp_path, monkeypatc
 
 def test_the_machines_packages_fill_in_around_the_wheels(tmp_path):
     theirs = ["torch/a.py", "rich/old.py", "rich-1.dist-info/METADATA", "nvidia/cu13/include/cuda.h"]
-    ours = ["rich/new.py", "rich-2.dist-info/METADATA", "nvidia/cu13/include/crt/host.h"]
+    theirs += ["nvidia/cu13/lib/libnvrtc.so"]
+    ours = ["rich/new.py", "rich-2.dist-info/METADATA", "nvidia/cu13/include/crt/host.h", "nvidia/cu13/lib/a"]
     for side, names in (("theirs", theirs), ("ours", ours)):
         for name in names:
             (tmp_path / side / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / side / name).touch()
     link_missing(tmp_path / "theirs", tmp_path / "ours")
-    assert [(tmp_path / "ours" / name).exists() for name in theirs] == [True, False, False, True]
+    assert (tmp_path / "ours/nvidia/cu13/lib/libnvrtc.so").is_symlink()
+    assert not (tmp_path / "ours/nvidia/cu13/include/cuda.h").is_symlink()
+    assert [(tmp_path / "ours" / name).exists() for name in theirs] == [True, False, False, True, True]
