@@ -1,6 +1,6 @@
 """Times and energy for a run that has operators but no measurements."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +16,9 @@ from perfscope.models.programs.work import Jobs, Work, operator_jobs
 
 DEVICE_ONLY = "Times and energy are the GPU's alone, as in a CUDA graph. `perfscope predict RUN` adds the host's."
 _NOTABLE_SHARE = 0.02
+_TRIVIAL_S = 10e-6
+"""A kernel this short takes little more than its launch, whatever it does."""
+_CALIBRATED, _SOME_LAUNCHES = "The forecasts use the calibration", "of the launches ("
 
 
 def forecast_operators(operators: pd.DataFrame, forecaster: Forecaster) -> pd.DataFrame:
@@ -24,21 +27,32 @@ def forecast_operators(operators: pd.DataFrame, forecaster: Forecaster) -> pd.Da
     return Jobs.of(jobs).forecast(forecaster).iloc[distinct].reset_index(drop=True)
 
 
-def forecast_run(run: Run, forecaster: Forecaster) -> Run:
-    """The run with a forecast for each activity. Each operator row must belong to one activity."""
+def forecast_run(
+    run: Run, forecaster: Forecaster, known: Sequence[tuple[Sequence[int], Mapping[str, float]]] = ()
+) -> Run:
+    """The run with a forecast for each activity. Each operator row must belong to one activity.
+
+    ``known`` has rows of activities that were forecast in another way, with their `TIME`, `POWER` and `ENERGY`.
+    """
     if run.activities.empty:
         return run
     forecasts = Work.of(run).forecast(forecaster)
+    for rows, estimates in known:
+        forecasts.loc[list(rows), list(estimates)] = list(estimates.values())
+        forecasts.loc[list(rows), "extrapolated"] = False
     timed = replace(
         run,
         activities=run.activities.assign(time_s=forecasts.time_s),
         forecasts=make_table("forecasts", forecasts[[*TIME[1:], *ENERGY, *POWER[1:], "extrapolated"]]),
     )
-    calibration = (
-        [f"The forecasts use the calibration {forecaster.calibration.name}."] if forecaster.calibration else []
-    )
-    warnings = (*run.info.warnings, DEVICE_ONLY, *calibration, *cautions(timed, forecaster))
+    calibration = [f"{_CALIBRATED} {forecaster.calibration.name}."] if forecaster.calibration else []
+    warnings = (*run.info.warnings, *calibration, *cautions(timed, forecaster))
     return replace(timed, info=msgspec.structs.replace(run.info, warnings=warnings))
+
+
+def is_about_forecast(warning: str) -> bool:
+    """Whether `forecast_run` added this warning, which then holds for one card only."""
+    return warning == DEVICE_ONLY or warning.startswith(_CALIBRATED) or _SOME_LAUNCHES in warning
 
 
 def cautions(run: Run, forecaster: Forecaster) -> Iterator[str]:
@@ -49,11 +63,14 @@ def cautions(run: Run, forecaster: Forecaster) -> Iterator[str]:
             f"{_some(names[times_s.isna()])} have no time, so the totals are too low: their work is unknown, or "
             f"{forecaster.gpu.id} has no known peak for their type."
         )
-    no_flops = np.append(run.operators.flops.isna(), False)[run.activities.operator.fillna(-1)] & times_s.notna()
+    flops = np.append(run.operators.flops, 0)[run.activities.operator.fillna(-1)]
+    no_flops = np.isnan(flops) & times_s.notna()
+    only_moves_bytes = flops == 0
+    trivial = only_moves_bytes | (times_s < _TRIVIAL_S)
     for rows, what in (
         (no_flops, "are timed by bytes alone, since their FLOPs are unknown"),
         (
-            run.forecasts.extrapolated,
+            run.forecasts.extrapolated & ~trivial,
             "are beyond the measurements that the models learned from, so their intervals are wider",
         ),
     ):
@@ -63,4 +80,4 @@ def cautions(run: Run, forecaster: Forecaster) -> Iterator[str]:
 
 def _some(names: "pd.Series[Any]") -> str:
     commonest = names.astype(str).value_counts().index
-    return f"{len(names):,} of the launches ({', '.join(commonest[:3])}{', ...' if len(commonest) > 3 else ''})"
+    return f"{len(names):,} {_SOME_LAUNCHES}{', '.join(commonest[:3])}{', ...' if len(commonest) > 3 else ''})"

@@ -4,6 +4,7 @@ import math
 from functools import partial
 from typing import Literal, NamedTuple
 
+from perfscope.collectors.operators import custom
 from perfscope.collectors.operators.tensors import TensorArg, UnknownWorkError, total_bytes
 from perfscope.collectors.operators.work import UNRECORDED, Call, Rule, Work
 from perfscope.core.ops import Attention, Op
@@ -121,4 +122,4 @@ _FORMS = {
     "_efficient_attention_backward": _Form("bshd", 14, bias=4, lengths=(6,), window=(18,)),
 }
 
-RULES: dict[str, Rule] = {name: partial(_attention, form=form) for name, form in _FORMS.items()}
+RULES: dict[str, Rule] = {name: partial(_attention, form=form) for name, form in _FORMS.items()} | custom.RULES

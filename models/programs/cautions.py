@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import filterfalse
 
 import numpy as np
 
@@ -80,7 +80,7 @@ def program_cautions(program: Program) -> Iterator[str]:
             "and to do nothing else."
         )
         # The rest are about the card that the run was recorded for.
-        recorded, card = takewhile(run_forecast.DEVICE_ONLY.__ne__, run.info.warnings), run.gpu(0)
+        recorded, card = filterfalse(run_forecast.is_about_forecast, run.info.warnings), run.gpu(0)
         yield from (warning for warning in recorded if not (card and card.name in warning))
         return
     yield from run.info.warnings

@@ -34,6 +34,10 @@ _DTYPE_OF_PIPE: dict[str, DType] = {
 _STREAMING_FLOPS_PER_BYTE = 4
 """A framework's own operator with less arithmetic than this streams its tensors, as an elementwise one does."""
 
+_OPAQUE_FASTER, _OPAQUE_SLOWER = 2.0, 8.0
+"""How much further the interval of a custom kernel known only by its tensors reaches. It may touch a part of them, or
+be bound by arithmetic. These are judgements, not fits."""
+
 
 class _Part(NamedTuple):
     """One forward op of a job, with its share of the job's exact work."""
@@ -88,6 +92,8 @@ class Work:
     """Activities with the same number did their job together, once: the kernels of one call of an operator."""
     counted: pd.DataFrame
     """The ``flops``, ``dram_bytes`` and ``precision`` of the activities that only counters describe."""
+    opaque: NDArray[np.bool_]
+    """Which activities are custom kernels of which only the bytes are known."""
 
     @staticmethod
     def of(run: Run) -> "Work":
@@ -110,11 +116,15 @@ class Work:
             jobs += map(parts, firsts)
         job[np.array([not parts for parts in jobs] + [True])[job]] = -1
         kind = np.where(job >= 0, job, len(jobs) + 1 + activities.name.cat.codes.to_numpy("int64"))
-        return Work(Jobs.of(jobs), job, kind, execution, counted[["flops", "dram_bytes", "precision"]])
+        is_custom = ~run.operators.name.astype(str).str.startswith("aten::")
+        opaque = np.append(is_custom & run.operators.flops.isna() & run.operators.dram_bytes.notna(), False)[operator]
+        return Work(Jobs.of(jobs), job, kind, execution, counted[["flops", "dram_bytes", "precision"]], opaque)
 
     def forecast(self, forecaster: Forecaster) -> pd.DataFrame:
         """The forecast of each activity's job."""
         rows = self.jobs.forecast(forecaster).reindex(self.job).reset_index(drop=True)
+        rows.loc[self.opaque, ["time_low_s", "energy_low_j"]] /= _OPAQUE_FASTER
+        rows.loc[self.opaque, ["time_high_s", "energy_high_j"]] *= _OPAQUE_SLOWER
         return rows.assign(extrapolated=rows.extrapolated.eq(True))
 
     def total(self, forecasts: pd.DataFrame, shared: float) -> Estimate:

@@ -5,11 +5,13 @@ from pathlib import Path
 
 from perfscope.collectors.live.program import run_program
 from perfscope.collectors.live.tracer import Launch
+from perfscope.collectors.virtual.compiled_launches import read_compiled_launches
 from perfscope.collectors.virtual.launch import virtual_launch
 from perfscope.collectors.virtual.recording import read_recording
 from perfscope.core.gpu import Gpu
 from perfscope.core.run import Run
 from perfscope.models.forecaster import Forecaster
+from perfscope.models.kernels.recorded import analyse_kernels
 from perfscope.models.run_forecast import forecast_run
 
 
@@ -18,4 +20,6 @@ def profile_virtual(program: Launch, gpu: Gpu, *, stdout_to_stderr: bool) -> Run
         scratch = Path(folder)
         exit_status = run_program(virtual_launch(program, gpu, scratch), stdout_to_stderr=stdout_to_stderr)
         recording = read_recording(scratch, gpu, program.command, exit_status)
-    return forecast_run(recording, Forecaster.for_user(gpu))
+        compiled = read_compiled_launches(scratch)
+    recording, timed = analyse_kernels(recording, compiled, gpu)
+    return forecast_run(recording, Forecaster.for_user(gpu), [(kernel.rows, kernel.estimates) for kernel in timed])

@@ -46,13 +46,13 @@ def test_a_type_that_the_card_lacks_runs_on_the_pipe_that_it_has():
 def test_unknown_work_or_an_unknown_ceiling_gives_no_time(operator):
     run = forecast(operator)
     assert math.isnan(run.activities.time_s.item())
-    assert "have no time" in run.info.warnings[1]
+    assert "have no time" in run.info.warnings[0]
 
 
 def test_unknown_flops_are_timed_by_bytes_and_told():
     run = forecast({"dram_bytes": 3.35e12})
     assert 1 < run.activities.time_s.item() < 1.6
-    assert "bytes alone" in run.info.warnings[1]
+    assert "bytes alone" in run.info.warnings[0]
 
 
 def test_a_copy_crosses_the_host_link_or_reads_and_writes_memory():
@@ -60,3 +60,9 @@ def test_a_copy_crosses_the_host_link_or_reads_and_writes_memory():
     across, within = forecast(copies=copies).activities.time_s
     assert 2e-3 < within < 3e-3
     assert across > 3.35e9 / 64e9
+
+
+def test_an_ordinary_run_and_its_trivial_kernels_have_no_warnings():
+    fills = [{"name": "aten::fill_", "flops": 0, "dram_bytes": size, "precision": "fp32"} for size in (4, 6e10)]
+    for fill in fills:
+        assert forecast(fill).info.warnings == ()

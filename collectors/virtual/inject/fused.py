@@ -6,7 +6,7 @@ from typing import Any, Callable, Iterable
 
 import torch
 
-from . import convolution, internals, recurrent
+from . import convolution, internals, library_operators, opaque, recurrent
 from .blocks import on_gpu
 from .call import Call
 from .journal import SETTINGS
@@ -50,6 +50,10 @@ def decompose(call: Call) -> Any:
 
 def infer(call: Call) -> Any:
     """The results of an operator, also of those whose meta kernels are missing or stricter than CUDA's."""
+    if library_operators.is_custom(call):
+        return library_operators.run(call)
+    if call.name in _PRODUCTS or call.name in _FUSED_ATTENTION or call.name in _CONVOLUTIONS:
+        opaque.seen.telling_kernels += 1
     if call.name == "aten::_fused_rms_norm_backward":
         source, weight, wanted = call.args[1], call.args[4], call.args[5]
         return tuple(like.new_empty(like.shape) if want else None for like, want in zip((source, weight), wanted))
@@ -88,6 +92,8 @@ def _attention_results(call: Call) -> tuple[Any, ...]:
 
 def parts(call: Call, result: Any) -> Iterable[tuple[Call, Any]]:
     """What CUDA launches for an operator, each with its result."""
+    if library_operators.is_custom(call):
+        return []  # `infer` has recorded it
     if call.name in convolution.OPERANDS:
         return convolution.parts(call, result)
     if call.name == "aten::index_put_" and not call.argument("accumulate") and not call.args[2].is_meta:
@@ -153,6 +159,21 @@ def _attention(
             mask = torch.where(mask, 0.0, query.new_full((), float("-inf")))
         mask = mask.expand(*query.shape[:3], key.shape[2])
     return kernel(query, key, value, mask, training, dropout, causal, scale=scale)[0]
+
+
+def accept_causal_bias(bias: Any) -> None:
+    """``causal_lower_right`` makes a tensor in a way that fails under a mode, and asks the build for its kernels."""
+
+    def can_use_flash(given: Any) -> bool:
+        modern = given.query.dtype in _HALF and _CAPABILITY >= (8, 0) and given.query.shape[-1] <= 256
+        return bool(on_gpu(given.query) and _backends.flash_sdp_enabled() and modern)
+
+    def can_use_efficient(given: Any) -> bool:
+        ungrouped = given.query.shape[1] == given.key.shape[1]
+        return bool(on_gpu(given.query) and _backends.mem_efficient_sdp_enabled() and ungrouped)
+
+    bias.CausalBias.__new__ = lambda kind, *args, **kwargs: torch.Tensor._make_subclass(kind, torch.empty(0))
+    bias.can_use_flash_attention, bias.can_use_efficient_attention = can_use_flash, can_use_efficient
 
 
 def _cudnn_comes_before_math() -> bool:

@@ -1,0 +1,47 @@
+"""Attention kernels from outside aten, as the virtual GPU records them: with the pairs that their masks leave."""
+
+import bisect
+from functools import partial
+
+import msgspec
+
+from perfscope.collectors.operators.work import Call, Rule, Work
+from perfscope.core.ops import Attention
+
+
+def _masked_attention(call: Call, *, backward: bool) -> Work:
+    """The query, key and value are followed by their sizes, and by the visible pairs of one head in the whole batch."""
+    query, value = call.tensor(0), call.tensor(2)
+    batch, heads, kv_heads, q_len, kv_len, pairs = (call.integer(position) for position in range(3, 9))
+    head_dim, value_dim = query.shape[-1], value.shape[-1]
+    unmasked = Attention(
+        batch=batch,
+        q_len=q_len,
+        kv_len=kv_len,
+        heads=heads,
+        head_dim=head_dim,
+        kv_heads=None if kv_heads == heads else kv_heads,
+        dtype=call.matrix_dtype(query),
+    )
+    op = _nearest_mask(unmasked, 4 * heads * head_dim * pairs)
+    depth = 3 * head_dim + 2 * value_dim if backward else head_dim + value_dim
+    passes = 2 if backward else 1
+    return Work(2 * heads * pairs * depth, passes * op.dram_bytes, op.precision, (op,) * passes)
+
+
+def _nearest_mask(unmasked: Attention, flops: float) -> Attention:
+    """The narrowest causal window with this much work, or no mask if none has."""
+
+    def windowed(window: int) -> Attention:
+        return msgspec.structs.replace(unmasked, causal=True, window=0 if window >= unmasked.kv_len else window)
+
+    windows = range(1, unmasked.kv_len + 1)
+    position = bisect.bisect_left(windows, flops, key=lambda window: windowed(window).flops)
+    return windowed(windows[position]) if position < len(windows) and flops < unmasked.flops else unmasked
+
+
+RULES: dict[str, Rule] = {
+    f"{library}::{direction}": partial(_masked_attention, backward=direction == "backward")
+    for library in ("flex_attention", "flash_attn")
+    for direction in ("forward", "backward")
+}
