@@ -90,4 +90,5 @@ def test_cuda_source_compiles_with_pytorchs_nvrtc_and_the_packed_headers(rehears
 
 def test_the_virtual_gpus_hooks_fit_that_pytorch(rehearsal):
     files = ["tests/virtual/test_internals.py", "tests/virtual/test_features.py"]
-    run(rehearsal / "env" / "bin" / "python", "-m", "pytest", "-q", "--tb=short", *files, **NO_GPU_OR_INDEX)
+    options = ["-q", "--tb=short", "-o", "markers=xdist_group", "-p", "no:cacheprovider"]
+    run(rehearsal / "env" / "bin" / "python", "-m", "pytest", *options, *files, **NO_GPU_OR_INDEX)

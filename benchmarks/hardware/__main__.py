@@ -34,7 +34,7 @@ def main() -> int:
     driver = ask_driver(os.environ)
     gpu = _REHEARSAL_GPU if driver.problem else find_target("cuda").label
     bench = Bench(options.folder.absolute(), needed_variables(os.environ), driver.problem, gpu)
-    card = f"none: {driver.problem}" if driver.problem else f"{gpu}, driver for CUDA {driver.cuda_version}"
+    card = f"none: {driver.problem}" if driver.problem else f"{gpu}, driver for CUDA {driver.cuda_version or 'unknown'}"
     machine = {"GPU": card, **_versions()}
     _claim_folder(bench, machine)
 

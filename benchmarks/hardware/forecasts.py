@@ -62,7 +62,8 @@ def _errors(found: Outcome, truth: Outcome) -> str:
     step_s = truth.figures["step_s"]
     words = [f"step {found.figures['step_s'] / step_s - 1:+.1%}"]
     if interval := found.figures["interval"]:
-        words.append("interval holds" if interval["low"] <= step_s <= interval["high"] else "interval MISSES")
+        low_s, high_s = interval
+        words.append("interval holds" if low_s <= step_s <= high_s else "interval MISSES")
     if found.figures["peak_bytes"]:
         words.append(f"peak memory {found.figures['peak_bytes'] / truth.figures['peak_bytes'] - 1:+.1%}")
     return ", ".join(words)

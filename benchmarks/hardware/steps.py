@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -88,7 +89,8 @@ class Bench:
 
     def failure(self, name: str, status: int) -> StepFailed:
         lines = self.file(f"{name}.log").read_text(errors="replace").strip().splitlines() or ["no message"]
-        return StepFailed(f"exit status {status}: {lines[-1][:300]} (see {name}.log)")
+        errors = [line for line in lines if re.match(r"[\w.]*(Error|Exception): ", line)]
+        return StepFailed(f"exit status {status}: {(errors or lines)[-1][:300]} (see {name}.log)")
 
 
 class Step(NamedTuple):

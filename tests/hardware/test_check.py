@@ -108,7 +108,7 @@ def test_a_program_is_timed_alone_and_under_a_tracer(bench, tmp_path, monkeypatc
 
 
 def test_profiles_are_compared_with_the_programs_own_figures(bench, monkeypatch):
-    step = {"time_s": 0.012, "intervals": {"time_s": {"value": 0.012, "low": 0.011, "high": 0.013}}}
+    step = {"time_s": 0.012, "intervals": {"time_s": [0.011, 0.013]}}
     report = {"kernels": [{}], "step": step, "memory": {"peak_bytes": 3 * 2**30}}
     monkeypatch.setattr(bench, "perfscope", lambda *_: report)
     bench.keep("gpt-eager-alone", Outcome("ok", "", {"step_s": 0.01, "peak_bytes": 4 * 2**30}))
