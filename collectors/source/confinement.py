@@ -1,10 +1,13 @@
-"""Running a function that may open no files but those in named folders, by Linux's Landlock."""
+"""Limiting the files that a function may open, or that a program may write, by Linux's Landlock.
+
+`collectors.virtual.sandbox` runs this file without perfscope, so it imports only the standard library.
+"""
 
 import ctypes
 import os
 import struct
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
@@ -16,10 +19,17 @@ _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _ASK_VERSION = _PATH_BENEATH = 1
 _NO_NEW_PRIVILEGES = 38
 _EVERY_RIGHT, _READ = (1 << 13) - 1, 0b1100
+_EXECUTE, _WRITE_FILE, _MOVE, _TRUNCATE = 1, 1 << 1, 1 << 13, 1 << 14
+_FIRST_WITH_MOVE, FIRST_WITH_TRUNCATE = 2, 3
+
+
+def landlock_version() -> int:
+    """0 where there is no Landlock."""
+    return max(_call(_CREATE_RULESET, None, 0, _ASK_VERSION), 0) if sys.platform == "linux" else 0
 
 
 def can_confine() -> bool:
-    return sys.platform == "linux" and _call(_CREATE_RULESET, None, 0, _ASK_VERSION) > 0
+    return landlock_version() > 0
 
 
 def confined(function: Callable[[], T], readable: Sequence[Path]) -> T:
@@ -28,20 +38,32 @@ def confined(function: Callable[[], T], readable: Sequence[Path]) -> T:
         return function()
 
     def bound() -> T:
-        _restrict_thread(readable)
+        _restrict_thread(_EVERY_RIGHT, dict.fromkeys(readable, _READ))
         return function()
 
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(bound).result()
 
 
-def _restrict_thread(readable: Sequence[Path]) -> None:
-    rules = _checked(_call(_CREATE_RULESET, struct.pack("=Q", _EVERY_RIGHT), 8, 0))
+def forbid_writes(writable: Sequence[Path]) -> None:
+    """From now on this thread, and whatever it starts, may write only these files and beneath these folders."""
+    version = landlock_version()
+    writes = _EVERY_RIGHT & ~(_READ | _EXECUTE)
+    if version >= _FIRST_WITH_MOVE:
+        writes |= _MOVE
+    if version >= FIRST_WITH_TRUNCATE:
+        writes |= _TRUNCATE
+    file_writes = writes & (_WRITE_FILE | _TRUNCATE)
+    _restrict_thread(writes, {path: writes if path.is_dir() else file_writes for path in writable})
+
+
+def _restrict_thread(forbidden: int, allowed: Mapping[Path, int]) -> None:
+    rules = _checked(_call(_CREATE_RULESET, struct.pack("=Q", forbidden), 8, 0))
     try:
-        for folder in readable:
-            opened = os.open(folder, os.O_PATH)
+        for path, rights in allowed.items():
+            opened = os.open(path, os.O_PATH)
             try:
-                _checked(_call(_ADD_RULE, rules, _PATH_BENEATH, struct.pack("=Qi", _READ, opened), 0))
+                _checked(_call(_ADD_RULE, rules, _PATH_BENEATH, struct.pack("=Qi", rights, opened), 0))
             finally:
                 os.close(opened)
         ctypes.CDLL(None).prctl(_NO_NEW_PRIVILEGES, *map(ctypes.c_ulong, (1, 0, 0, 0)))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from perfscope.collectors.live.python_env import inspect_program, with_bootstrap
 from perfscope.collectors.live.tracer import Launch
+from perfscope.collectors.virtual.protection import protected
 from perfscope.core.errors import InputError, UnavailableError
 from perfscope.core.gpu import Gpu
 
@@ -31,7 +32,21 @@ def virtual_launch(program: Launch, gpu: Gpu, scratch: Path) -> Launch:
     # A real GPU may be busy with someone's job, so nothing in the program may reach it.
     # TorchScript would hold on to the parameters' CPU data when a module moves, so it runs as plain Python.
     changed = {"CUDA_VISIBLE_DEVICES": "", "PYTORCH_JIT": "0", "PERFSCOPE_VIRTUAL": json.dumps(settings)}
-    return Launch(program.command, with_bootstrap(program.env, scratch, _ENTRY) | changed)
+    env = with_bootstrap(program.env, scratch, _ENTRY) | changed | _without_trackers(scratch)
+    return protected(Launch(program.command, env), scratch)
+
+
+def _without_trackers(scratch: Path) -> dict[str, str]:
+    """Variables that keep experiment trackers from publishing placeholders. `inject.uploads` does the rest."""
+    return {
+        "WANDB_MODE": "disabled",
+        "SWANLAB_MODE": "disabled",
+        "NEPTUNE_MODE": "debug",
+        "COMET_START_ONLINE": "0",
+        "CLEARML_OFFLINE_MODE": "1",
+        "MLFLOW_TRACKING_URI": (scratch.absolute() / "mlruns").as_uri(),
+        "MLFLOW_ALLOW_FILE_STORE": "true",
+    }
 
 
 def capability(gpu: Gpu) -> tuple[int, int]:

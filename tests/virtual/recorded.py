@@ -7,6 +7,7 @@ import textwrap
 from pathlib import Path
 
 from perfscope.collectors.live.tracer import Launch
+from perfscope.collectors.virtual.file_changes import WRITABLE_VARIABLE
 from perfscope.core.catalogue import find_gpu
 from perfscope.workflows.virtual import profile_virtual
 
@@ -20,10 +21,11 @@ def profile(*command, gpu="h100", env=None):
     return profile_virtual(program, find_gpu(gpu), stdout_to_stderr=False)
 
 
-def profile_source(folder, source, **options):
+def profile_source(folder, source, env=None, **options):
+    """The script may really write in ``folder``, to hand its results to the test."""
     script = folder / "script.py"
     script.write_text("import torch\n" + textwrap.dedent(source).lstrip())
-    return profile(PYTHON, script, **options)
+    return profile(PYTHON, script, env={WRITABLE_VARIABLE: str(folder), **(env or {})}, **options)
 
 
 def warning(run, words):
@@ -41,7 +43,7 @@ class Cases:
     """One run of a program of `programs/harness.py`, cut up by case."""
 
     def __init__(self, program, folder):
-        self.run = profile(PYTHON, PROGRAMS / program, folder / "failures.json")
+        self.run = profile(PYTHON, PROGRAMS / program, folder / "failures.json", env={WRITABLE_VARIABLE: str(folder)})
         assert self.run.info.program_exit_status == 0
         self.failures = json.loads((folder / "failures.json").read_text())
         table = self.run.activities.join(self.run.operators.drop(columns="name"), on="operator")

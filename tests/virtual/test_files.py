@@ -1,6 +1,8 @@
 """A virtual run leaves the user's files as they were, and the script does not notice."""
 
-from tests.virtual.recorded import profile_source, warning
+import pytest
+
+from tests.virtual.recorded import PROGRAMS, PYTHON, profile, profile_source, warning
 
 OLD = [
     "last.pt",
@@ -58,18 +60,33 @@ SCRIPT = """
 """
 
 
-def test_old_files_are_kept_and_placeholder_weights_are_never_written(tmp_path, monkeypatch):
+@pytest.mark.parametrize("level", ["overlay", "landlock"])
+def test_old_files_are_kept_and_no_placeholder_is_left(tmp_path, monkeypatch, level):
     folder = tmp_path / "work"
     (folder / "old").mkdir(parents=True)
     for name in [*OLD, "log.txt"]:
         (folder / name).write_text("real")
     monkeypatch.chdir(folder)
 
-    run = profile_source(tmp_path, SCRIPT)
+    run = profile_source(
+        tmp_path, SCRIPT, env={"PERFSCOPE_VIRTUAL_PROTECTION": level, "PERFSCOPE_VIRTUAL_WRITABLE": ""}
+    )
 
     assert run.info.program_exit_status == 0
     found = {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-    assert found.pop("data.pt").startswith(b"PK")
-    assert found == {**dict.fromkeys(OLD, b"real"), "log.txt": b"real and more", "fresh.txt": b"second"}
-    assert "last.pt" in warning(run, "were not saved") and "opened.pt" in warning(run, "left as they were")
+    assert found == dict.fromkeys([*OLD, "log.txt"], b"real")
+    assert "(best.pt, data.pt, deleted.pt and 15 more)" in warning(run, "were discarded")
     assert warning(run, "reads back placeholder weights")
+
+
+def test_a_folder_cleared_before_the_first_cuda_call_keeps_its_checkpoints(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "out").mkdir()
+    for name in ("best.pt", "epoch-9.pt"):
+        (tmp_path / "out" / name).write_text("real")
+
+    run = profile(PYTHON, PROGRAMS / "clears_folder.py")
+
+    assert run.info.program_exit_status == 0
+    assert {path.name: path.read_text() for path in tmp_path.glob("out/*")} == {"best.pt": "real", "epoch-9.pt": "real"}
+    assert "out/best.pt" in warning(run, "were discarded")

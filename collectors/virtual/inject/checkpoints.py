@@ -95,7 +95,7 @@ def _keep_only_integers(tensor: Any) -> None:
 
 
 def _skip(saved: Any, file: Any) -> bool:
-    """If there are placeholders in ``saved``, leave a mark where only this run will find it."""
+    """If there are placeholders in ``saved``, write a mark instead, which is discarded with the run's other files."""
     skipped = _Skipped(saved)
     if not skipped.has_placeholders:
         return False
@@ -103,7 +103,7 @@ def _skip(saved: Any, file: Any) -> bool:
     _skipped.append(skipped)
     if isinstance(file, (str, os.PathLike)):
         journal.note("not_saved", os.fspath(file))
-        Path(files.stand_in(file)).write_bytes(mark)
+        Path(file).write_bytes(mark)
     else:
         journal.note("not_saved")
         file.write(mark)
@@ -114,7 +114,7 @@ def _find_skipped(file: Any) -> _Skipped | None:
     if not _skipped:
         return None
     if isinstance(file, (str, os.PathLike)):
-        with Path(files.current(file)).open("rb") as opened:
+        with Path(file).open("rb") as opened:
             return _find_skipped(opened)
     position = file.tell()
     line = file.readline(len(_MARK) + 20)

@@ -1,164 +1,198 @@
-"""Keeping the user's files as they are. What a script writes after using the virtual GPU may come from placeholders.
+"""Python's part in keeping the user's files as they are, from the script's first line.
 
-A file that was there before the run is neither overwritten nor deleted: the script gets a stand-in in the scratch
-folder, and sees that from then on. New files are written as usual, and so is anything appended.
+Under an overlay the kernel does nearly all of it. Otherwise Python's own functions, and the native libraries that
+scripts most often write with, are pointed at a `Shadow`.
 """
 
 from __future__ import annotations
 
-import builtins
+import contextlib
+import errno
 import functools
-import io
-import itertools
+import json
 import os
 import shutil
-import stat
+import sys
+from importlib.machinery import SourceFileLoader
 from typing import Any, Callable
 
-from .journal import SETTINGS, journal
+from .imports import after_import
+from .redirection import Redirection, is_path, replace
+from .shadow import Shadow
 
 # pathlib calls the very functions that are replaced here.
-# ruff: noqa: PTH100, PTH112, PTH114, PTH118
+# ruff: noqa: PTH106, PTH108, PTH112, PTH114, PTH118, PTH123
 
-_open, _stat, _replace, _remove, _rmtree, _copyfile = (
-    io.open,
-    os.stat,
-    os.replace,
-    os.remove,
-    shutil.rmtree,
-    shutil.copyfile,
+_SETTINGS = json.loads(os.environ.get("PERFSCOPE_VIRTUAL_FILES", "{}"))
+_shadow = (
+    Shadow(_SETTINGS["scratch"], _SETTINGS["writable"])
+    if _SETTINGS.get("protection") in ("landlock", "python")
+    else None
 )
-_UNGUARDED = ("/dev/", "/proc/", "/sys/", os.path.join(SETTINGS["folder"], ""))
-_stand_ins: dict[str, str] = {}
-_appended: set[tuple[int, int]] = set()
-_numbers = itertools.count()
+# For each module: functions that hand a path to native code, that argument's position and keyword, and whether
+# they write it.
+_NATIVE = {
+    "pyarrow.parquet.core": [
+        ("ParquetWriter.__init__", 1, "where", True),
+        ("write_to_dataset", 1, "root_path", True),
+        ("ParquetFile.__init__", 1, "source", False),
+        ("ParquetDataset.__init__", 1, "path_or_paths", False),
+    ],
+    "safetensors": [("safe_open", 0, "filename", False)],
+    "cv2": [("imwrite", 0, "filename", True), ("imread", 0, "filename", False)],
+    "tokenizers": [("Tokenizer.save", 1, "path", True)],
+}
+
+
+def protect() -> None:
+    if not _SETTINGS:
+        return
+    _keep_bytecode_apart()
+    if _shadow is None:
+        for name in ("rename", "replace"):
+            replace(os, name, _rename_under_overlay)
+        return
+    Redirection(_shadow).install()
+    after_import("_sqlite3", lambda module: replace(module, "connect", _connect))
+    after_import("h5py", _redirect_hdf5)
+    after_import("pyarrow", _redirect_arrow)
+    for name, functions in _NATIVE.items():
+        after_import(name, functools.partial(_redirect_native, functions))
+    sys.addaudithook(_note_failure)
 
 
 def install() -> None:
-    builtins.open = io.open = _guarded_open
-    for name in ("stat", "chmod", "utime"):
-        _put(name, _following(getattr(os, name)))
-    for name in ("remove", "unlink"):
-        _put(name, _guarded_remove)
-    for name in ("rename", "replace"):
-        _put(name, _guarded_replace)
-    shutil.rmtree = functools.update_wrapper(_guarded_rmtree, _rmtree)  # type: ignore[assignment]
-    shutil.copyfile = _guarded_copyfile
-
-
-def stand_in(path: Any) -> str:
-    """Send everything that the script does with this path to the scratch folder from now on."""
-    fresh = os.path.join(SETTINGS["folder"], f"file-{os.getpid()}-{next(_numbers)}")
-    return _stand_ins.setdefault(_full(path), fresh)
+    """Nothing is left to do when torch is imported."""
 
 
 def current(path: Any) -> Any:
-    """Where the script's view of this path is."""
-    return _stand_ins.get(_full(path), path) if _stand_ins and _is_path(path) else path
+    """Where native code finds what the script has at this path."""
+    if _shadow is None or not _is_local(path):
+        return path
+    name = _shadow.name(path)
+    return (
+        path
+        if _shadow.is_untouched(name) and _shadow.leads_straight_to(os.fsdecode(path), name)
+        else _shadow.place(name)
+    )
 
 
-def writable(path: Any) -> Any:
-    """Where the script may write what it means for this path."""
-    if current(path) is path and _is_users(path):
-        journal.note("kept", os.fsdecode(path))
-        return stand_in(path)
-    return current(path)
+def writable(path: Any, *, keep: bool = False) -> Any:
+    """Where native code may write what the script means for this path. ``keep`` has the old contents there."""
+    if _shadow is None or not _is_local(path):
+        return path
+    return _shadow.writable(_shadow.name(path), keep=keep)
 
 
-def _put(name: str, replacement: Callable[..., Any]) -> None:
-    """Replace a function of ``os``, which shutil asks about the arguments that it supports."""
-    for supporting in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
-        if getattr(os, name) in supporting:
-            supporting.add(replacement)
-    setattr(os, name, replacement)
+def _is_local(path: Any) -> bool:
+    return is_path(path) and "://" not in os.fsdecode(path)
 
 
-def _is_path(path: Any) -> bool:
-    return isinstance(path, (str, bytes, os.PathLike))
+def _keep_bytecode_apart() -> None:
+    """Bytecode would be discarded with every other write, and torch compiled anew for each run."""
+    read, write = SourceFileLoader.get_data, SourceFileLoader.set_data
+
+    def get_data(loader: Any, path: str) -> bytes:
+        if str(path).endswith(".pyc"):
+            with contextlib.suppress(OSError):
+                return read(loader, _SETTINGS["bytecode"] + path)
+        return read(loader, path)
+
+    def set_data(loader: Any, path: str, data: Any, **options: Any) -> None:
+        if path.startswith((sys.prefix, sys.base_prefix)) or "-packages/" in path:
+            write(loader, _SETTINGS["bytecode"] + path, data, **options)
+
+    SourceFileLoader.get_data, SourceFileLoader.set_data = get_data, set_data  # type: ignore[method-assign, assignment]
 
 
-def _full(path: Any) -> str:
-    return os.path.realpath(os.fsdecode(path))
-
-
-def _is_users(path: Any) -> bool:
-    """Whether this is a file, or a folder with a file, that holds something from before the run."""
-    if not journal.used or not _is_path(path) or os.path.abspath(os.fsdecode(path)).startswith(_UNGUARDED):
-        return False
+def _rename_under_overlay(real: Callable[..., None], src: Any, dst: Any, **folders: Any) -> None:
+    """An ordinary user's overlay cannot rename an old folder, and none can rename into a really writable one."""
     try:
-        status = _stat(path)
-    except OSError:
-        return False
-    if stat.S_ISDIR(status.st_mode):
-        return any(_is_users(os.path.join(folder, name)) for folder, _, names in os.walk(path) for name in names)
-    return stat.S_ISREG(status.st_mode) and status.st_size > 0 and not _is_new(status)
-
-
-def _is_new(status: os.stat_result) -> bool:
-    return (status.st_dev, status.st_ino) not in _appended and min(status.st_ctime_ns, status.st_mtime_ns) > SETTINGS[
-        "started_ns"
-    ]
-
-
-def _copy(source: Any, destination: str) -> None:
-    with _open(source, "rb") as reader, _open(destination, "wb") as writer:
-        shutil.copyfileobj(reader, writer)
-
-
-def _guarded_open(file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
-    target = current(file)
-    if target is file and mode.strip("rbt") and "x" not in mode and _is_users(file) and not os.path.isdir(file):
-        if "a" in mode:  # this will make it look new
-            _appended.add((_stat(file).st_dev, _stat(file).st_ino))
+        real(src, dst, **folders)
+    except OSError as failure:
+        if failure.errno != errno.EXDEV or any(folders.values()):
+            raise
+        if os.path.isdir(src) and not os.path.islink(src):
+            if os.path.isdir(dst):
+                os.rmdir(dst)
+            shutil.copytree(src, dst, symlinks=True)
+            shutil.rmtree(src)
         else:
-            target = writable(file)
-            if "r" in mode:
-                _copy(file, target)
-    return _open(target, mode, *args, **kwargs)
+            if os.path.lexists(dst):
+                os.unlink(dst)
+            shutil.copy2(src, dst, follow_symlinks=False)
+            os.unlink(src)
 
 
-def _following(function: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(function)
-    def follow(path: Any, *args: Any, **kwargs: Any) -> Any:
-        return function(path if kwargs.get("dir_fd") else current(path), *args, **kwargs)
+def _connect(real: Callable[..., Any], database: Any, *args: Any, **options: Any) -> Any:
+    from urllib.parse import quote, unquote, urlsplit
 
-    return follow
-
-
-def _guarded_remove(path: Any, *, dir_fd: int | None = None) -> None:
-    if dir_fd is not None or os.path.islink(path):
-        _remove(path, dir_fd=dir_fd)
-    elif current(path) is path and _is_users(path):
-        writable(path)  # a stand-in that does not exist
-    else:
-        _remove(current(path))
+    text = os.fsdecode(database)
+    if text.startswith("file:"):
+        address = urlsplit(text)
+        if address.path not in ("", ":memory:") and "mode=memory" not in address.query:
+            database = f"file:{quote(_database_copy(unquote(address.path)))}?{address.query}"
+    elif text not in ("", ":memory:"):
+        database = _database_copy(text)
+    return real(database, *args, **options)
 
 
-def _guarded_rmtree(path: Any, *args: Any, **kwargs: Any) -> None:
-    if _is_users(path):
-        journal.note("kept", os.fsdecode(path))
-    else:
-        _rmtree(path, *args, **kwargs)
+def _database_copy(path: str) -> str:
+    """Committed rows may still be in the files beside it."""
+    if current(path) == path or current(path) == os.path.realpath(path):
+        for companion in filter(os.path.exists, (path + "-wal", path + "-journal")):
+            writable(companion, keep=True)
+    return str(writable(path, keep=True))
 
 
-def _guarded_replace(src: Any, dst: Any, **folders: Any) -> None:
-    if any(folders.values()):
-        _replace(src, dst, **folders)
-    elif _is_users(current(src)):  # moving last.pt aside to make room for a new one
-        journal.note("kept", os.fsdecode(src))
-        if not os.path.isdir(src):
-            _copy(src, stand_in(dst))
-            stand_in(src)
-    elif current(src) is src and writable(dst) is dst:
-        _replace(src, dst)
-    elif os.path.isdir(src):
-        _rmtree(src)
-    else:
-        _copy(current(src), stand_in(dst))
-        _remove(current(src))
+def _for_mode(path: Any, mode: str) -> Any:
+    return current(path) if mode in ("r", "rb") else writable(path, keep=not mode.startswith("w"))
 
 
-def _guarded_copyfile(src: Any, dst: Any, **options: Any) -> Any:
-    if current(src) is not src and not _full(dst).startswith(_UNGUARDED):
-        stand_in(dst)  # a copy of a checkpoint that was never written
-    return _copyfile(src, dst, **options)
+def _redirect_arrow(module: Any) -> None:
+    native_file, memory_map = module.OSFile, module.memory_map
+
+    def open_file(kind: type, path: Any, mode: str = "r", *args: Any, **options: Any) -> Any:
+        return native_file.__new__(kind, _for_mode(path, mode), mode, *args, **options)
+
+    module.OSFile = type("OSFile", (native_file,), {"__new__": open_file})
+    module.memory_map = lambda path, mode="r": memory_map(_for_mode(path, mode), mode)
+
+
+def _redirect_hdf5(module: Any) -> None:
+    start = module.File.__init__
+
+    @functools.wraps(start)
+    def redirected(self: Any, name: Any, mode: str = "r", *args: Any, **options: Any) -> None:
+        start(self, _for_mode(name, mode), mode, *args, **options)
+
+    module.File.__init__ = redirected
+
+
+def _redirect_native(functions: list[tuple[str, int, str, bool]], module: Any) -> None:
+    for dotted_name, position, keyword, writes in functions:
+        *classes, name = dotted_name.split(".")
+        with contextlib.suppress(AttributeError, TypeError):  # another version of the library
+            owner = functools.reduce(getattr, classes, module)
+            setattr(owner, name, _with_path(getattr(owner, name), position, keyword, writable if writes else current))
+
+
+def _with_path(function: Any, position: int, keyword: str, locate: Callable[[Any], Any]) -> Any:
+    @functools.wraps(function, updated=())
+    def redirected(*args: Any, **options: Any) -> Any:
+        if len(args) > position:
+            args = (*args[:position], locate(args[position]), *args[position + 1 :])
+        elif keyword in options:
+            options[keyword] = locate(options[keyword])
+        return function(*args, **options)
+
+    return redirected
+
+
+def _note_failure(event: str, details: tuple[Any, ...]) -> None:
+    """Leave word if the script dies of what may be a refused write."""
+    if event == "sys.excepthook":
+        error = details[2]
+        if type(error).__name__ == "CalledProcessError" or "permission denied" in str(error).lower():
+            with contextlib.suppress(OSError):
+                open(os.path.join(_SETTINGS["scratch"], "refused"), "w").close()

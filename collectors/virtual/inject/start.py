@@ -1,4 +1,4 @@
-"""Runs as each Python of the program starts, and waits for it to import torch."""
+"""Runs as each Python of the program starts: protects the files at once, and waits for it to import torch."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ def _start() -> None:
     spec = importlib.util.spec_from_file_location(PACKAGE, Path(__file__).with_name("__init__.py"))
     assert spec is not None
     sys.modules[PACKAGE] = importlib.util.module_from_spec(spec)
+    importlib.import_module(f"{PACKAGE}.files").protect()
+    importlib.import_module(f"{PACKAGE}.uploads").switch_off()
     imports = importlib.import_module(f"{PACKAGE}.imports")
     imports.after_import("torch", lambda _: importlib.import_module(f"{PACKAGE}.session").begin())
 
