@@ -42,6 +42,7 @@ _SCALED = {
 _PEAKS = {
     "fp64_tflops": "fp64",
     "fp32_tflops": "fp32",
+    "fp32_matrix_tflops": "fp32_matrix",
     "fp16_tflops": "fp16",
     "fp64_tc_tflops": "fp64_tc",
     "tf32_tc_tflops": "tf32_tc",

@@ -36,7 +36,8 @@ class Gpu(msgspec.Struct, frozen=True, kw_only=True):
     idle_min_w: float | None = None
     idle_max_w: float | None = None
     peak_flops_per_s: dict[str, float] = {}
-    """Dense peaks by `Precision`, with FP32 accumulation; ``fp16_tc_acc16`` is FP16 with FP16 accumulation."""
+    """Dense peaks by `Precision`, with FP32 accumulation; ``fp16_tc_acc16`` is FP16 with FP16 accumulation, and
+    ``fp32_matrix`` is FP32 on AMD's matrix cores."""
 
     def pipe(self, precision: str) -> str | None:
         """The pipe that work asking for ``precision`` gets on this card; ``None`` if no peak is known."""
@@ -51,6 +52,11 @@ class Gpu(msgspec.Struct, frozen=True, kw_only=True):
         """The ceiling, in FLOP/s, for work that asks for ``precision``."""
         pipe = self.pipe(precision)
         return None if pipe is None else self.peak_flops_per_s[pipe]
+
+    def roof(self, precision: str) -> float | None:
+        """As `peak`, but the most that any kernel can reach: FP32 products may run on faster matrix cores."""
+        peak = self.peak(precision)
+        return self.peak_flops_per_s.get("fp32_matrix", peak) if self.pipe(precision) == "fp32" else peak
 
     def _tensor_peaks_unknown(self) -> bool:
         """The catalogue's blanks mean "has none"; elsewhere no tensor peak at all may mean "not stated"."""

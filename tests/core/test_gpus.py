@@ -138,3 +138,14 @@ def test_the_gpus_command():
 
 def test_a_stated_bandwidth_is_used():
     assert describe(DeviceAttributes(name="X", dram_bytes_per_s=1e12)).dram_bytes_per_s == 1e12
+
+
+def test_the_catalogue_agrees_with_the_architectures():
+    l4 = find_gpu("l4")
+    assert l4.peak("fp32") == pytest.approx(l4.sm_count * 256 * l4.boost_clock_hz, rel=0.001)
+    assert find_gpu("a10").peak("fp64") == pytest.approx(find_gpu("a10").peak("fp32") / 64, rel=0.01)
+    for card in map(find_gpu, ("mi100", "mi210", "mi250", "mi250x")):
+        assert card.roof("fp32") == pytest.approx(card.sm_count * 256 * card.boost_clock_hz, rel=0.002)
+    assert l4.roof("fp32") == l4.peak("fp32")
+    l2_mib = {"h100-nvl": 60, "rtx-3060-ti": 3, "rtx-4000-ada": 40, "rtx-5000-ada": 64}
+    assert {name: find_gpu(name).l2_bytes / 2**20 for name in l2_mib} == l2_mib
