@@ -33,14 +33,9 @@ _NOTES = {
 
 def cautions(journals: Sequence[Journal], gpu: Gpu, exit_status: int) -> Iterator[str]:
     yield from _endings(journals, exit_status)
-    peak = max((journal.peak_bytes for journal in journals), default=0)
-    if gpu.memory_bytes and peak > gpu.memory_bytes:
-        yield (
-            f"Tensors peak at {peak / 2**30:,.1f} GiB and the {gpu.name} has {gpu.memory_bytes / 2**30:,.0f} GiB, so "
-            "the script would run out of memory. Use a smaller batch, activation checkpointing or a larger GPU."
-        )
     yield from _missing_types(journals, gpu)
     yield from _reads(journals)
+    yield from _noted(journals, "caution")
     for kind, text in _NOTES.items():
         if noted := _noted(journals, kind):
             yield text.format(places=_places(noted))
@@ -60,6 +55,11 @@ def _endings(journals: Sequence[Journal], exit_status: int) -> Iterator[str]:
     for journal in journals:
         if journal.stopped == "steps":
             yield f"The script was stopped after {journal.steps:,} optimiser steps. {STEPS_VARIABLE} sets that limit."
+        elif journal.stopped == "repeats":
+            yield (
+                f"The script was stopped after {journal.steps:,} optimiser steps, once they repeated. Totals and "
+                f"memory cover it that far. Set {STEPS_VARIABLE} to run more."
+            )
         elif journal.stopped:
             yield (
                 f"The script was stopped after {journal.launches:,} operators, with {journal.steps:,} optimiser "

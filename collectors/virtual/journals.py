@@ -1,6 +1,7 @@
 """Reading what one process wrote. `inject.journal` describes the format."""
 
 import json
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,12 @@ class Journal:
     ran: list[int] = field(default_factory=list)
     """Positions in ``descriptions``, in the order in which the work ran, with `STEP` after each optimiser step."""
     peak_bytes: int = 0
+    parts_bytes: dict[str, int] = field(default_factory=dict)
+    """The most that the weights, the gradients, the optimizer and the activations each held."""
     notes: dict[str, dict[str, int]] = field(default_factory=dict)
     """For each kind of event, how often it happened with each detail."""
     stopped: str | None = None
-    """The limit that ended the process: ``steps`` or ``operators``."""
+    """The limit that ended the process: ``steps``, ``operators``, or ``repeats`` once its steps repeated."""
     ended: bool = False
 
     @property
@@ -47,6 +50,23 @@ def _read(path: Path) -> Journal:
                 summary = entry["summary"]
             else:
                 descriptions.append(entry)
+    ran = _with_whole_steps(ran)
     while summary.get("stopped") == "steps" and ran and ran[-1] != STEP:  # the step that was not allowed to finish
         ran.pop()
     return Journal(descriptions=descriptions, ran=ran, **summary)
+
+
+def _with_whole_steps(ran: list[int]) -> list[int]:
+    """Where optimisers take turns, the last of them ends the step. Those that follow one another each end their own."""
+    marks = [number for number in ran if number < 0]
+    steps = Counter(marks)
+    last_seen = {mark: position for position, mark in enumerate(marks)}
+    first_seen = {mark: position for position, mark in reversed(list(enumerate(marks)))}
+    ending = {
+        mark
+        for mark in steps
+        if not any(
+            later < mark and steps[later] >= steps[mark] - 1 and first_seen[later] < last_seen[mark] for later in steps
+        )
+    }
+    return [max(number, STEP) for number in ran if number >= 0 or number in ending]

@@ -8,6 +8,7 @@ import numpy as np
 
 from perfscope.collectors.operators import TensorArg, operator_row, work_of
 from perfscope.collectors.virtual.cautions import cautions, no_kernels_reason
+from perfscope.collectors.virtual.file_changes import file_cautions
 from perfscope.collectors.virtual.journals import STEP, Journal, read_journals
 from perfscope.core.gpu import Gpu
 from perfscope.core.run import Device, Run, RunInfo
@@ -25,15 +26,17 @@ def read_recording(folder: Path, gpu: Gpu, command: Sequence[str], exit_status: 
     missing = {} if gpu.power_limit_w else {"power": _NO_POWER}
     if not (run.activities.kind == "kernel").any():
         missing["kernels"] = no_kernels_reason(journals, exit_status)
+    fullest = max(journals, key=lambda journal: journal.peak_bytes, default=Journal())
     run.info = RunInfo(
         origin="predicted",
         collectors=("virtual",),
         command=tuple(command),
         program_exit_status=exit_status,
         devices=(Device(id=0, name=gpu.name, gpu=gpu),),
-        peak_memory_bytes=max((journal.peak_bytes for journal in journals), default=0) or None,
+        peak_memory_bytes=fullest.peak_bytes or None,
+        memory_parts_bytes=dict(fullest.parts_bytes) if fullest.parts_bytes.get("weights") else {},
         complete=all(journal.ended for journal in working),
-        warnings=tuple(cautions(journals, gpu, exit_status)),
+        warnings=(*cautions(journals, gpu, exit_status), *file_cautions(folder)),
         missing=missing,
     )
     return run
@@ -41,14 +44,16 @@ def read_recording(folder: Path, gpu: Gpu, command: Sequence[str], exit_status: 
 
 def _append(run: Run, journal: Journal, rank: int) -> None:
     """Each distinct call is worked out once, and its rows are then repeated."""
-    order = np.array([number for number in journal.ran if number != STEP])
+    ran = np.array(journal.ran)
+    order, step = ran[ran != STEP], np.cumsum(ran == STEP)[ran != STEP]
     activities = table_from_rows("activities", [_activity(entry, rank) for entry in journal.descriptions]).iloc[order]
+    step = np.where(step < journal.steps, step, np.nan)  # what follows the last step is in none
     is_kernel = (activities.kind == "kernel").to_numpy()
     operators = table_from_rows("operators", [_operator(entry) for entry in journal.descriptions])
     rows = np.where(is_kernel, len(run.operators) + is_kernel.cumsum() - 1, np.nan)
     steps = make_table("calls", {"kind": ["step"] * journal.steps, "name": "Optimizer.step", "rank": rank})
     run.activities = stack_tables(
-        "activities", [run.activities, make_table("activities", activities.assign(operator=rows))]
+        "activities", [run.activities, make_table("activities", activities.assign(operator=rows, step=step))]
     )
     run.operators = stack_tables(
         "operators", [run.operators, make_table("operators", operators.iloc[order[is_kernel]])]
@@ -57,9 +62,10 @@ def _append(run: Run, journal: Journal, rank: int) -> None:
 
 
 def _activity(entry: dict[str, Any], rank: int) -> dict[str, Any]:
+    place = {"rank": rank, "phase": entry["phase"], "module": entry["module"]}
     if "copy" in entry:
-        return {"kind": "copy", "name": entry["copy"], "bytes": entry["bytes"], "rank": rank}
-    return {"kind": "kernel", "name": entry["operator"], "rank": rank}
+        return {"kind": "copy", "name": entry["copy"], "bytes": entry["bytes"], **place}
+    return {"kind": "kernel", "name": entry["operator"], **place}
 
 
 def _operator(entry: dict[str, Any]) -> dict[str, Any]:

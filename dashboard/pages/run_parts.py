@@ -41,7 +41,10 @@ def tiles(report: Report) -> html.Dl:
     known = totals["work_known_fraction"] or 0
     part = f"for {scaled(known, '%')} of kernel time" if known < 0.9995 else ""
     moved = f"{scaled(totals['dram_bytes'], 'B')} through DRAM"
+    step, memory = report.step, report.memory
     shown = [
+        tile("Step", step, "time_s", "s", f"typical of {counted(step['count'], 'step')}") if step else None,
+        tile("MFU", step, "mfu", "%") if step and step["mfu"] else None,
         tile("Kernel time", totals, "kernel_time_s", "s", counted(totals["launches"] or 0, "launch", "launches")),
         tile("Wall time", totals, "wall_time_s", "s") if "wall_time_s" in totals["intervals"] else None,
         _busy(report),
@@ -49,7 +52,9 @@ def tiles(report: Report) -> html.Dl:
         tile("Energy", totals, "energy_j", "J", _over(totals)),
         tile("Mean power", totals, "mean_power_w", "W") if totals["mean_power_w"] else None,
         tile("Copies", totals, "copy_time_s", "s", _copied(totals)) if totals["copies"] else None,
-        tile("Peak memory", totals, "peak_memory_bytes", "B") if totals["peak_memory_bytes"] else None,
+        tile("Peak memory", memory, "peak_bytes", "B", "does not fit" if memory["fits"] is False else "")
+        if memory
+        else None,
     ]
     return html.Dl([one for one in shown if one is not None], className="tiles")
 

@@ -13,11 +13,11 @@ class Finding:
     gain_s: float
     """The most GPU time that fixing it could save, summed over GPUs."""
     gain_fraction: float = 0.0
-    """The same as a share of the whole run."""
+    """The same as a share of the steady steps, or of the whole run if it has none."""
     kernels: tuple[str, ...] = ()
     """The full names of the kernels concerned, largest gain first."""
 
     @property
     def max_speedup(self) -> float | None:
-        """Amdahl's limit for the whole run."""
+        """Amdahl's limit for that share."""
         return 1 / (1 - self.gain_fraction) if self.gain_fraction < 1 else None

@@ -16,7 +16,7 @@ _END = re.compile(r"(\w+)_(low|high)_([sjw])")
 _OBSERVED = {
     *("calls", "launches", "time_s", "bytes", "kernel_time_s", "copies", "copy_time_s", "copy_bytes", "memsets"),
     *("memset_time_s", "power_samples", "mean_power_w", "peak_power_w", "power_span_s", "peak_memory_bytes"),
-    *("wall_time_s", "span_s", "launch_time_s"),
+    *("wall_time_s", "span_s", "launch_time_s", "count", "peak_bytes", "backward_time_s"),
 }
 _FROM_COUNTERS = {"l2_bytes", "l1_bytes", "sm_fraction", "dram_fraction", "l2_fraction", "l1_fraction", "occupancy"}
 _FROM_SHAPES = {"flops", "dram_bytes", "dram_intensity"}

@@ -14,8 +14,12 @@ from perfscope.analysis.energy import account_energy
 from perfscope.analysis.finding import Finding
 from perfscope.analysis.findings import find_all
 from perfscope.analysis.launches import kernel_launches
+from perfscope.analysis.memory import memory_figures, out_of_memory
+from perfscope.analysis.modules import module_table
 from perfscope.analysis.provenance import FLAGS, INTERVAL_ENDS, Provenance, has_tracer, no_kernels_reason
 from perfscope.analysis.roofline import kernel_table, operator_table
+from perfscope.analysis.step_figures import step_figures
+from perfscope.analysis.steps import SteadySteps, find_steady_steps, steady_part
 from perfscope.analysis.timeline import Timeline, device_timelines, rank_times
 from perfscope.analysis.units import counted, percent, quantity
 from perfscope.core.ceilings import Ceilings, usable_ceilings
@@ -82,7 +86,29 @@ class Report:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        return find_all(self.run, self.launches, self.timelines, self.chains)
+        steady = steady_part(self.run, self._steps)
+        if steady is self.run:
+            return find_all(self.run, self.launches, self.timelines, self.chains)
+        return find_all(steady, kernel_launches(steady), device_timelines(steady), find_chains(steady))
+
+    @cached_property
+    def _steps(self) -> SteadySteps | None:
+        return find_steady_steps(self.run)
+
+    @cached_property
+    def step(self) -> dict[str, Any] | None:
+        """One typical steady step on one GPU; ``None`` if the run shows no steps."""
+        if self._steps is None:
+            return None
+        return step_figures(self.run, self._steps, self.launches, self._extras, self._provenance)
+
+    @cached_property
+    def memory(self) -> dict[str, Any] | None:
+        return memory_figures(self.run, self.totals["peak_memory_bytes"], self._provenance)
+
+    @cached_property
+    def modules(self) -> pd.DataFrame:
+        return module_table(self.run, self.launches, self._steps)
 
     @cached_property
     def totals(self) -> dict[str, Any]:
@@ -93,6 +119,8 @@ class Report:
     @cached_property
     def warnings(self) -> list[str]:
         warnings = [*self.run.info.warnings, *self.energy.warnings, *self._stored_ceilings[1]]
+        if too_large := out_of_memory(self.run):
+            warnings.insert(0, too_large)
         if has_tracer(self.run) and not len(self.launches):
             warnings.append(f"{NO_KERNELS} {no_kernels_reason(self.run)}")
         if len(impossible := self.kernels[self.kernels.above_roof.notna()]):
@@ -105,7 +133,7 @@ class Report:
         return list(dict.fromkeys([*warnings, *self._profiler_time_warning()]))
 
     def records(self, table: pd.DataFrame) -> list[dict[str, Any]]:
-        """Rows of `kernels`, `operators` or `copies` as JSON values, each with its provenance."""
+        """Rows of `kernels`, `operators`, `modules` or `copies` as JSON values, each with its provenance."""
         rows = table.to_dict("records")
         return [self._provenance.annotate({str(key): value for key, value in row.items()}) for row in rows]
 
@@ -125,9 +153,12 @@ class Report:
             "windows": msgspec.to_builtins(list(info.windows)),
             "gpus": [self._device_json(device) for device in self.devices],
             "totals": self.totals,
+            "step": self.step,
+            "memory": self.memory,
             "findings": [asdict(finding) | {"max_speedup": finding.max_speedup} for finding in self.findings],
             "kernels": self.records(self.kernels),
             "operators": self.records(self.operators),
+            "modules": self.records(self.modules),
             "copies": self.records(self.copies),
             "chains": [asdict(chain) for chain in self.chains],
             "ranks": [asdict(rank) for rank in rank_times(self.run)],

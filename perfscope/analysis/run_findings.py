@@ -1,5 +1,6 @@
 """Findings about the run as a whole: the host, copies, communication, ranks and clocks."""
 
+import re
 from collections.abc import Iterator
 from itertools import groupby
 from statistics import median
@@ -14,6 +15,7 @@ from perfscope.analysis.units import counted, percent, quantity
 from perfscope.core.run import Run
 from perfscope.core.throttling import THROTTLES
 
+_COMPILED_KERNEL = re.compile(r"triton_(poi|red|per)_|compiled::")
 _SLOW_RANK = 0.05
 _TELLING_LOOP = 0.1
 """A loop with less of the idle time than this is no evidence of its cause."""
@@ -24,7 +26,7 @@ def run_findings(run: Run, timelines: dict[int, Timeline], chains: list[Chain]) 
     yield from _copies(run, timelines)
     yield from _communication(run, timelines)
     yield from _slow_rank(run, timelines)
-    yield from _fusion(chains)
+    yield from _fusion(run, chains)
     yield from _throttling(run, timelines)
 
 
@@ -44,7 +46,9 @@ def _host(run: Run, timelines: dict[int, Timeline], chains: list[Chain]) -> Iter
             title="The GPU waits for the host to launch kernels",
             evidence=f"It had nothing queued for {quantity(starved_s, 's')}; the median kernel takes "
             f"{quantity(typical_s, 's')}.{repeats} Tracing itself slows the host.",
-            action='Capture the step in a CUDA graph (torch.compile(mode="reduce-overhead")), or use larger batches.',
+            action="Most kernels are in graphs already. Cut the host's work between replays, or use larger batches."
+            if run.activities.in_graph.mean() > 0.5
+            else 'Capture the step in a CUDA graph (torch.compile(mode="reduce-overhead")), or use larger batches.',
             gain_s=starved_s,
         )
     if drained_s := _summed(timelines, "idle_sync_s"):
@@ -105,8 +109,6 @@ def _copies(run: Run, timelines: dict[int, Timeline]) -> Iterator[Finding]:
     elif "dtod" in name.lower():
         action = "Avoid clone() and contiguous(), or write results straight to where they are needed."
     moved = f", {quantity(top.bytes.sum(), 'B')}" if top.bytes.notna().any() else ""
-    if "virtual" in run.info.collectors and "htod" in name.lower():
-        action = f"If this is mostly the one upload of the weights, nothing. Otherwise: {action}"
     yield Finding(
         kind="copies",
         title="Copies hold up the kernels",
@@ -158,7 +160,7 @@ def _slow_rank(run: Run, timelines: dict[int, Timeline]) -> Iterator[Finding]:
     )
 
 
-def _fusion(chains: list[Chain]) -> Iterator[Finding]:
+def _fusion(run: Run, chains: list[Chain]) -> Iterator[Finding]:
     if fusable := [chain for chain in chains if chain.remedy == "fuse"]:
         best = fusable[0]
         names = [name[:40] for name, _ in groupby(best.kernels)]
@@ -169,9 +171,16 @@ def _fusion(chains: list[Chain]) -> Iterator[Finding]:
             title="Pointwise kernels run back to back",
             evidence=f"A chain of {best.length:,} ({shown}) repeats {best.repeats:,} times and takes "
             f"{quantity(best.time_s, 's')}.{more}",
-            action="Fuse each chain into one kernel (torch.compile, or a fused operator), so that data is read once.",
+            action="These are outside what the compiler fused. Bring them into the compiled function, or use a fused "
+            "operator or optimiser."
+            if _is_compiled(run)
+            else "Fuse each chain into one kernel (torch.compile, or a fused operator), so that data is read once.",
             gain_s=sum(chain.gain_s for chain in fusable),
         )
+
+
+def _is_compiled(run: Run) -> bool:
+    return any(_COMPILED_KERNEL.match(name) for name in run.activities.name.dropna().unique())
 
 
 def _throttling(run: Run, timelines: dict[int, Timeline]) -> Iterator[Finding]:

@@ -95,6 +95,7 @@ def _merge(first: RunInfo, second: RunInfo) -> RunInfo:
         program_exit_status=next(iter(_known(first.program_exit_status, second.program_exit_status)), None),
         windows=first.windows + second.windows,
         peak_memory_bytes=max(_known(first.peak_memory_bytes, second.peak_memory_bytes), default=None),
+        memory_parts_bytes=first.memory_parts_bytes or second.memory_parts_bytes,
         complete=first.complete and second.complete,
         warnings=_distinct(first.warnings + second.warnings),
         missing=second.missing | first.missing,

@@ -55,6 +55,8 @@ class RunInfo(msgspec.Struct, frozen=True, kw_only=True):
     windows: tuple[Window, ...] = ()
     peak_memory_bytes: float | None = None
     """The peak of allocated tensors, in a predicted run. A measured run has the ``power`` table's samples."""
+    memory_parts_bytes: dict[str, float] = {}
+    """The most that the ``weights``, ``gradients``, ``optimizer`` and ``activations`` each held, where known."""
     estimates: dict[str, Estimate] = {}
     """In a moved run, the report's totals that are not sums of rows, such as ``wall_time_s``."""
     complete: bool = True

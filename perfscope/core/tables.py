@@ -46,6 +46,9 @@ SCHEMA: dict[TableName, dict[str, Column]] = {
         "launch_time_s": _FLOAT,  # how long that call took
         "in_graph": Column("bool", False),
         "operator": _MAYBE_INT,  # the row of `operators` that launched it
+        "step": _MAYBE_INT,  # in a run with no clock, the optimiser step; with one, `calls` has the steps
+        "phase": _TEXT,  # forward, backward, optimizer or evaluation
+        "module": _TEXT,  # the innermost nn.Module or named range that launched it
     },
     # Framework operators that launched at least one activity, and the work that their shapes imply.
     "operators": {

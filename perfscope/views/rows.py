@@ -9,7 +9,9 @@ import pandas as pd
 from perfscope.analysis.report import Report
 from perfscope.analysis.units import counted, percent, quantity
 
-View = Literal["kernels", "operators", "copies"]
+View = Literal["kernels", "operators", "modules", "copies"]
+_FIRST_COLUMN = {"kernels": "kernel", "operators": "operator", "modules": "module or range", "copies": "copy or memset"}
+_LAST_COLUMNS = {"copies": {"bytes": "bytes", "bytes_per_s": "rate"}, "modules": {"backward_time_s": "backward"}}
 
 
 @dataclass(frozen=True)
@@ -31,14 +33,12 @@ def view_table(report: Report, view: View) -> pd.DataFrame:
 def top_rows(report: Report, view: View, count: int) -> TopRows:
     table = view_table(report, view)
     records = report.records(table.head(count))
-    whole_s = float(table.time_s.sum()) if view == "copies" else report.totals["kernel_time_s"] or 0.0
+    whole_s = float(table.time_s.sum()) if view in ("copies", "modules") else report.totals["kernel_time_s"] or 0.0
     columns = {"device": "GPU"} if table.device.nunique() > 1 else {}
     columns |= {"calls": "calls"} if view == "operators" else {"launches": "count"}
     columns |= {"time_s": "time", "share": "share"}
     columns |= {"energy_j": "energy"} if table.energy_j.notna().any() else {}
-    columns |= (
-        {"bytes": "bytes", "bytes_per_s": "rate"} if view == "copies" else {"bound": "bound", "roof_fraction": "roof"}
-    )
+    columns |= _LAST_COLUMNS.get(view, {"bound": "bound", "roof_fraction": "roof"})
 
     if "busiest_unit" in table and table.busiest_unit.notna().any():
         columns["busiest_unit"] = "busiest"
@@ -50,7 +50,7 @@ def top_rows(report: Report, view: View, count: int) -> TopRows:
     if len(rest := table.iloc[count:]):
         sums = {
             key: rest[key].sum(min_count=1)
-            for key in ("calls", "launches", "time_s", "energy_j", "bytes")
+            for key in ("calls", "launches", "time_s", "energy_j", "bytes", "backward_time_s")
             if key in rest
         }
         left_out.append(cells(counted(len(rest), "other"), sums))
@@ -59,7 +59,7 @@ def top_rows(report: Report, view: View, count: int) -> TopRows:
         left_out.append(cells(f"{counted(int(orphans.launches.sum()), 'launch', 'launches')} with no operator", sums))
     return TopRows(
         records=records,
-        header=[{"kernels": "kernel", "operators": "operator", "copies": "copy or memset"}[view], *columns.values()],
+        header=[_FIRST_COLUMN[view], *columns.values()],
         origins=["", *(_origin(key, records) for key in columns)],
         cells=[cells(_name(view, record), record) for record in records],
         left_out=left_out,
@@ -82,7 +82,7 @@ def _cell(key: str, record: Mapping[str, Any], whole_s: float) -> str:
         return percent(value) + ("!" if record["above_roof"] else "")
     if key == "busiest_unit" and value:
         return f"{value.upper()} {percent(record[f'{value}_fraction'])}"
-    if unit := {"time_s": "s", "energy_j": "J", "bytes": "B", "bytes_per_s": "B/s"}.get(key):
+    if unit := {"time_s": "s", "backward_time_s": "s", "energy_j": "J", "bytes": "B", "bytes_per_s": "B/s"}.get(key):
         return quantity(value, unit)
     return "-" if value is None else value if isinstance(value, str) else f"{value:,}"
 

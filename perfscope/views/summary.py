@@ -6,11 +6,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from perfscope.analysis.finding import Finding
+from perfscope.analysis.memory import out_of_memory
 from perfscope.analysis.provenance import no_kernels_reason, unknown_work_reason
 from perfscope.analysis.report import NO_KERNELS, Report, device_name
 from perfscope.analysis.timeline import Timeline
 from perfscope.analysis.units import counted, percent, quantity
 from perfscope.core.catalogue import match_name
+from perfscope.views.step import marked, memory_line, step_lines
 
 _TIMELINES_SHOWN = 4
 
@@ -23,12 +25,19 @@ def headline(report: Report) -> str:
     )
     where = f" {'for' if info.origin == 'predicted' else 'on'} {gpus}" if gpus else ""
     collectors = f" ({', '.join(info.collectors)})" if info.collectors else ""
-    return f"{info.origin.capitalize()}{where}{collectors}{'' if info.complete else ', INCOMPLETE'}"
+    alarms = ("" if info.complete else ", INCOMPLETE") + (", OUT OF MEMORY" if out_of_memory(report.run) else "")
+    return f"{info.origin.capitalize()}{where}{collectors}{alarms}"
 
 
 def summary(report: Report) -> Iterator[tuple[str, str]]:
     """Labels with their sentences."""
     totals, origin = report.totals, "predicted" if report.run.info.origin == "predicted" else "derived"
+    if too_large := out_of_memory(report.run):
+        yield "Too large", too_large
+    if report.step:
+        yield from step_lines(report.step)
+    if report.memory:
+        yield "Memory", memory_line(report.memory)
     if covered := _coverage(report):
         yield "Covered", covered
     if totals["launches"]:
@@ -50,23 +59,14 @@ def summary(report: Report) -> Iterator[tuple[str, str]]:
     if len(timelines) > _TIMELINES_SHOWN:
         yield "", f"and {counted(len(timelines) - _TIMELINES_SHOWN, 'less busy GPU')}"
     yield "Energy", _energy(totals)
-    if totals["peak_memory_bytes"]:
-        yield "Memory", f"{marked(totals, 'peak_memory_bytes', 'B')} at the peak"
 
 
 def other_warnings(report: Report) -> list[str]:
     """The warnings, less those that `summary` has already given."""
     said = dict(summary(report)).get("Work", "")
     reasons = [reason for reason in report.run.info.missing.values() if reason in said]
-    return [w for w in report.warnings if not w.startswith(NO_KERNELS) and not w.endswith(tuple(reasons))]
-
-
-def marked(record: Mapping[str, Any], key: str, unit: str) -> str:
-    """A number with its origin, and its interval if it has one."""
-    if record[key] is None:
-        return "unknown"
-    span = " to ".join(quantity(end, unit) for end in record["intervals"].get(key, ()))
-    return f"{quantity(record[key], unit)} ({record['origins'][key]}{f'; 90%: {span}' if span else ''})"
+    others = [warning for warning in report.warnings if warning != out_of_memory(report.run)]
+    return [w for w in others if not w.startswith(NO_KERNELS) and not w.endswith(tuple(reasons))]
 
 
 def gain(finding: Finding) -> str:
@@ -100,6 +100,8 @@ def next_command(report: Report, reference: str, view: str) -> str:
 def _coverage(report: Report) -> str | None:
     info = report.run.info
     wall_s = report.totals["wall_time_s"] if info.origin == "measured" else None
+    if "virtual" in info.collectors and report.totals["launches"] and not report.timelines:
+        return "the GPU's time alone, as in a CUDA graph. `perfscope predict RUN` adds the host's."
     if not info.windows:
         return None
     steps = max(window.steps or 0 for window in info.windows)

@@ -10,6 +10,7 @@ from perfscope.views.plot import roofline_plot
 from perfscope.views.rows import View, top_rows, view_table
 from perfscope.views.summary import gain, headline, next_command, other_warnings, summary
 
+_PLOTTED = ("kernels", "operators")
 _LABEL = 10
 _FINDINGS_SHOWN = 3
 
@@ -35,13 +36,13 @@ def _table_and_plot(report: Report, view: View, top: int, width: int) -> Iterato
             yield paragraph("", f"This run has no {view}. {reason}", width)
         return
     rows = top_rows(report, view, top)
-    labels = [*ascii_uppercase, *" " * len(rows.cells)] if view != "copies" else [" "] * len(rows.cells)
+    labels = [*ascii_uppercase, *" " * len(rows.cells)] if view in _PLOTTED else [" "] * len(rows.cells)
     lines = [[f"{label} {name}", *rest] for label, (name, *rest) in zip(labels, rows.cells, strict=False)]
     plain = [[f"  {name}", *rest] for name, *rest in (rows.header, rows.origins, *rows.left_out)]
     yield table([*plain[:2], *lines, *plain[2:]], width)
 
     # GPUs of one model share a plot.
-    if view != "copies" and (gpu := report.run.gpu(rows.records[0]["device"])):
+    if view in _PLOTTED and (gpu := report.run.gpu(rows.records[0]["device"])):
         points = zip(ascii_uppercase, rows.records, strict=False)
         shown = [point for point in points if report.run.gpu(point[1]["device"]) == gpu]
         yield roofline_plot(shown, gpu, report.ceilings.get(gpu.id))

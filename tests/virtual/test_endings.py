@@ -5,6 +5,7 @@ import venv
 
 import pytest
 
+from perfscope.analysis.report import Report
 from perfscope.core.errors import InputError, UnavailableError
 from tests.virtual.recorded import PYTHON, profile, profile_source, warning
 
@@ -156,4 +157,4 @@ def test_a_model_too_large_for_the_gpu_takes_no_memory_here_and_is_warned_of(tmp
     """
     run = profile_source(tmp_path, source, gpu="t4")
     assert run.info.program_exit_status == 0
-    assert "17.5 GiB" in warning(run, "out of memory") and warning(run, "no bfloat16")
+    assert "out of memory: its tensors peak at 18.8 GB" in Report(run).warnings[0] and warning(run, "no bfloat16")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from perfscope.collectors.readers.kineto import doubts
+from perfscope.collectors.readers.kineto import doubts, places
 from perfscope.collectors.readers.kineto.activities import activities_table
 from perfscope.collectors.readers.kineto.doubts import counted
 from perfscope.collectors.readers.kineto.events import Flags, Integers
@@ -37,6 +37,11 @@ def assemble(records: Records, metadata: Metadata, stream: EventStream, file_nam
     owner = _owners(spans, calls, launch, nesting, process, activities.in_graph.to_numpy())
     operators, row = operators_table(nesting, owner, activities)
     activities["operator"] = pd.arrays.IntegerArray(row.astype(np.int32), row < 0)
+    updates = records.updates.take()
+    activities["phase"] = places.phases(calls, launch, nesting.operators, updates)
+    activities["module"] = places.modules(calls, launch, records.ranges.take())
+    if len(updates) and len(calls) and not len(steps):
+        steps = places.steps_between(updates, int(calls.start_ns.min()))
     blocking = np.array([_BLOCKING_COPY in key[1] for key in spans.keys], bool)[spans.key] & (launch >= 0)
     host_calls = calls_table(calls, steps, launch[blocking], nesting, metadata.base_ns)
     activities["rank"] = host_calls["rank"] = np.int32(metadata.rank)

@@ -44,6 +44,8 @@ _CALL_KINDS: dict[CallKind, str] = {
 # These launch nothing themselves, and their ever-changing offsets would fill memory.
 _VIEWS = "as_strided slice select narrow view reshape empty empty_strided resize_ expand split split_with_sizes"
 _WITHOUT_ARGUMENTS = frozenset(f"aten::{name}" for name in _VIEWS.split())
+_OWN_MARKS = ("ProfilerStep#", "Optimizer.")
+_MODULE = "nn.Module: "
 _MOST_MICROSECONDS = 2**62 / 1000
 _LONGEST_MICROSECONDS = 7 * 24 * 3600e6
 
@@ -123,6 +125,10 @@ class Records:
         self.operators: SpanLog[OperatorKey] = SpanLog(self.threads)
         self.calls: SpanLog[str] = SpanLog(self.threads, correlated=True)
         self.steps: SpanLog[str] = SpanLog()
+        self.updates: SpanLog[str] = SpanLog()
+        """The optimisers' steps."""
+        self.ranges: SpanLog[OperatorKey] = SpanLog(self.threads)
+        """What the program named with ``record_function``, and its modules where stacks were recorded."""
         self.recording: SpanLog[str] = SpanLog()
         self.optimiser_steps: Counter[str] = Counter()
         """By the optimiser's class, since one optimiser can wrap another."""
@@ -149,6 +155,9 @@ class Records:
                 _add_by_name(self.recording, group)
             elif role == "annotation":
                 self._add_marks(group)
+                self._add_ranges([event for event in group if not event.name.startswith(_OWN_MARKS)])
+            elif category == "python_function":
+                self._add_ranges([event for event in group if event.name.startswith(_MODULE)])
             elif role == "operator":  # older traces file the marks under operators
                 self._add_marks([event for event in group if "#" in event.name])
                 group = [event for event in group if "#" not in event.name]
@@ -156,7 +165,12 @@ class Records:
 
     def _add_marks(self, events: list[Event]) -> None:
         _add_by_name(self.steps, [event for event in events if event.name.startswith("ProfilerStep#")])
-        self.optimiser_steps.update(event.name for event in events if event.name.startswith("Optimizer.step#"))
+        updates = [event for event in events if event.name.startswith("Optimizer.step#")]
+        self.optimiser_steps.update(event.name for event in updates)
+        _add_by_name(self.updates, updates)
+
+    def _add_ranges(self, events: list[Event]) -> None:
+        self.ranges.add(events, [(event.name.removeprefix(_MODULE), b"", b"", b"", b"") for event in events])
 
 
 def _add_by_name(log: SpanLog[str], events: list[Event]) -> None:

@@ -7,6 +7,7 @@ from typing import Any, Iterable
 import torch
 
 from .journal import journal
+from .ledger import ACTIVATIONS
 
 CUDA, META, CPU = torch.device("cuda", 0), torch.device("meta"), torch.device("cpu")
 _ALLOCATOR_ROUNDING_BYTES = 512
@@ -18,6 +19,8 @@ class GpuBlock:
 
     def __init__(self) -> None:
         self.size = 0
+        self.part = ACTIVATIONS
+        self._allocated_at = journal.ledger.changes
         self.values: Any = None
         """A real storage with its contents, where `values` follows them."""
         self.guessed = True
@@ -26,11 +29,16 @@ class GpuBlock:
     def resize(self, size: int) -> None:
         size = -(-size // _ALLOCATOR_ROUNDING_BYTES) * _ALLOCATOR_ROUNDING_BYTES
         if size != self.size:
-            journal.allocate(size - self.size)
+            journal.allocate(size - self.size, self.part)
             self.size, self.values = size, None
 
+    def count_as(self, part: str) -> None:
+        if self.part == ACTIVATIONS:
+            journal.ledger.move(self.size, self._allocated_at, part)
+            self.part = part
+
     def __del__(self, journal: Any = journal) -> None:  # the module's names may be gone at exit
-        journal.allocated_bytes -= self.size
+        journal.allocate(-self.size, self.part)
 
 
 class HostBlock:
@@ -52,6 +60,10 @@ def block_of(tensor: Any) -> Any:
 
 def on_gpu(tensor: Any) -> bool:
     return tensor.is_meta and block_of(tensor) is not None
+
+
+def is_gpu_storage(storage: Any) -> bool:
+    return isinstance(getattr(storage, _ATTRIBUTE, None), GpuBlock)
 
 
 def put_on_gpu(storage: Any) -> GpuBlock:

@@ -1,8 +1,10 @@
 """What the program did, written as it goes so that a kill loses little. One JSON value a line:
 
-- ``{"operator": name, "inputs": [...], "outputs": [...], "tf32": bool}`` or ``{"copy": name, "tensor": ...}``
-  describes a piece of work. Descriptions are numbered from 0 in the order of their lines.
-- A list holds the numbers of the work that ran next, in order, with -1 where an optimiser step ended.
+- ``{"operator": name, "inputs": [...], "outputs": [...], "tf32": bool}`` or ``{"copy": name, "bytes": size}``
+  describes a piece of work, with its ``phase`` and ``module``. Descriptions are numbered from 0 in the order of their
+  lines.
+- A list holds the numbers of the work that ran next, in order, with -1 where a step of the first optimiser ended, -2
+  for the second optimiser, and so on.
 - ``{"summary": {...}}`` replaces the previous summary.
 """
 
@@ -15,10 +17,14 @@ import sysconfig
 import threading
 import time
 from pathlib import Path
-from typing import Any, Callable, Hashable
+from typing import Any, Callable, Hashable, Optional, Tuple
+
+from .ledger import ACTIVATIONS, Ledger
+from .repetition import Repetition
 
 SETTINGS = json.loads(os.environ["PERFSCOPE_VIRTUAL"])
-STEP = -1
+Place = Tuple[Optional[str], Optional[str]]
+"""The phase of training, and the path of the innermost ``nn.Module``."""
 OWN_FOLDER = str(Path(__file__).parent)
 _LIBRARY_FOLDERS = (OWN_FOLDER, sysconfig.get_paths()["stdlib"], "<frozen")
 _FLUSH_EVERY_S = 0.5
@@ -32,6 +38,11 @@ class Journal:
         """While a CUDA graph is captured, work goes here and does not run."""
         self.used = False
         """Something has been put on the GPU, so placeholders may be about."""
+        self.ledger = Ledger()
+        self.place: Callable[[], Place] = lambda: (None, None)
+        """Where the program is now. `places` sets it."""
+        self.before_flush: list[Callable[[], None]] = []
+        """Called around each optimiser step and at exit, to record any work that has been held back."""
         self._begin(forked=False)
         os.register_at_fork(after_in_child=lambda: self._begin(forked=True))
 
@@ -42,16 +53,21 @@ class Journal:
         self._numbers: dict[Hashable, int] = {}
         self._lines: list[str] = []
         self._ran: list[int] = []
-        self._operators = self._steps = 0
+        self._summary["parts_bytes"] = self.ledger.most
+        self.history: list[int] = []
+        """The numbers of all the work that has run."""
+        self._optimisers: dict[int, Repetition] = {}
         self._lock = threading.RLock()
         self._flushed_at = 0.0
 
-    def record(self, key: Hashable, describe: Callable[[], dict[str, Any]]) -> None:
-        """Note one execution. ``describe`` is called only for the first with this key."""
+    def record(self, key: Hashable, describe: Callable[[], dict[str, Any]], place: Place | None = None) -> None:
+        """Note one execution. ``describe`` is called only for the first with this key in this place."""
+        phase, module = place or self.place()
+        key = (key, phase, module)
         with self._lock:
             number = self._numbers.get(key)
             if number is None:
-                line = json.dumps(describe())
+                line = json.dumps({**describe(), "phase": phase, "module": module})
                 number = self._numbers[key] = len(self._numbers)
                 self._lines.append(line)
         if self.capture is None:
@@ -60,24 +76,35 @@ class Journal:
             self.capture.append(number)
 
     def run(self, numbers: list[int]) -> None:
-        if self._operators >= SETTINGS["max_operators"]:
+        if len(self.history) >= SETTINGS["max_operators"]:
             self._stop("operators")
         if self._summary["stopped"]:
             self._stop(self._summary["stopped"])
         with self._lock:
             self._ran += numbers
-            self._operators += len(numbers)
+            self.history += numbers
         if time.monotonic() - self._flushed_at >= self._flush_every_s:
             self.flush()
 
-    def begin_step(self) -> None:
-        if self._steps >= SETTINGS["max_steps"]:
+    def begin_step(self, optimiser: int) -> None:
+        self.record_held_work()
+        if self._optimisers.setdefault(optimiser, Repetition()).steps >= SETTINGS["max_steps"]:
             self._stop("steps")
 
-    def end_step(self) -> None:
-        self._steps += 1
-        self._ran.append(STEP)
+    def end_step(self, optimiser: int) -> None:
+        self.record_held_work()
+        repetition = self._optimisers.setdefault(optimiser, Repetition())
+        repetition.end_step(self.history)
+        position = list(self._optimisers).index(optimiser)
+        self._ran.append(-1 - position)
         self.flush()
+        ends_the_round = position == len(self._optimisers) - 1
+        if ends_the_round and repetition.has_settled and not os.environ.get("PERFSCOPE_VIRTUAL_STEPS", "").strip():
+            self._stop("repeats")
+
+    def record_held_work(self) -> None:
+        for record in self.before_flush:
+            record()
 
     def note(self, kind: str, detail: str | None = None) -> None:
         """Count something that the user should hear of, by default under the script's current line."""
@@ -88,13 +115,17 @@ class Journal:
     def noted(self, kind: str) -> dict[str, int]:
         return dict(self._summary["notes"].get(kind, {}))
 
-    def allocate(self, size: int) -> None:
+    def allocate(self, size: int, part: str = ACTIVATIONS) -> None:
+        """A negative size frees memory."""
         self.used = True
+        self.ledger.add(part, size)
         self.allocated_bytes += size
         self.resettable_peak_bytes = max(self.resettable_peak_bytes, self.allocated_bytes)
         self._summary["peak_bytes"] = max(self._summary["peak_bytes"], self.allocated_bytes)
 
     def end(self) -> None:
+        if not self._summary["stopped"]:
+            self.record_held_work()
         self._summary["ended"] = True
         self.flush()
 

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import atexit
-from typing import Any
 
 import torch
-from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from .journal import journal
 
@@ -26,7 +24,22 @@ def begin() -> None:
 
 
 def _install() -> None:
-    from . import autocast, checkpoints, cuda_api, devices, dispatch, failures, files, fused, host, internals, wrappers
+    from . import (
+        autocast,
+        checkpoints,
+        cuda_api,
+        custom_kernels,
+        devices,
+        dispatch,
+        failures,
+        files,
+        fused,
+        host,
+        internals,
+        memory,
+        places,
+        wrappers,
+    )
     from .blocks import CUDA, META
 
     internals.import_compiler()
@@ -36,18 +49,12 @@ def _install() -> None:
         internals.autocast_every_tensor()
         internals.enter_modes(disguise, recorder)
 
-    for part in (autocast, checkpoints, cuda_api, failures, files, fused, wrappers):
+    for part in (autocast, checkpoints, cuda_api, custom_kernels, failures, files, fused, memory, places, wrappers):
         part.install()
     internals.keep_in_autograd(disguise)
     internals.rename_grouped_device(META, CUDA)
     internals.wrap_truncated_normal(host.truncated_normal)
     internals.wrap_threads(enter_thread, internals.leave_modes)
-    register_optimizer_step_pre_hook(lambda optimiser, *_: journal.begin_step() if _on_gpu(optimiser) else None)
-    register_optimizer_step_post_hook(lambda optimiser, *_: journal.end_step() if _on_gpu(optimiser) else None)
     journal.flush()
     enter_thread()
     atexit.register(internals.leave_modes)
-
-
-def _on_gpu(optimiser: Any) -> bool:
-    return any(parameter.is_cuda for group in optimiser.param_groups for parameter in group["params"])

@@ -1,0 +1,97 @@
+"""Finding a run's steady steps: those that repeat, apart from set-up, warm-up and evaluation."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from perfscope.core.run import Run
+
+Rows = NDArray[np.intp]
+"""Positions in ``run.activities``."""
+_ALIKE = 0.1
+"""Steady steps launch as much as the median step does, within this share."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SteadySteps:
+    count: int
+    """All the steps of the run, steady or not."""
+    typical: Rows
+    """The steady step of median length, on the busiest GPU."""
+    time_s: float
+    stretch: Rows
+    """The longest unbroken series of steady steps, on every GPU."""
+    past_warm_up: bool
+
+
+def find_steady_steps(run: Run) -> SteadySteps | None:
+    activities = run.activities
+    step, host_s = _step_numbers(run)
+    in_step = (step >= 0) & (activities.phase != "evaluation").to_numpy()
+    if not in_step.any():
+        return None
+    table = activities.loc[in_step, ["rank", "device", "start_ns", "time_s"]].assign(step=step[in_step])
+    busy_s = table.groupby(["rank", "device"]).time_s.sum()
+    rank, device = busy_s.index[busy_s.argmax()]
+    own = table[(table["rank"] == rank) & (table.device == device)]
+    steps = _lengths(own, host_s.get(rank))
+    later = steps.iloc[1:] if len(steps) > 1 else steps
+    usual = later.launches.quantile(0.5, interpolation="lower")
+    steady = later[(later.launches - usual).abs() <= _ALIKE * usual]
+    typical = steady.time_s.sort_values(kind="stable").index[(len(steady) - 1) // 2]
+    series = np.cumsum(np.diff(steady.index, prepend=-2) > 1)
+    unbroken = steady.index[series == np.bincount(series).argmax()]
+    return SteadySteps(
+        count=len(steps),
+        typical=own.index[own.step == typical].to_numpy(),
+        time_s=float(steady.time_s[typical]),
+        stretch=np.flatnonzero(in_step & np.isin(step, unbroken)),
+        past_warm_up=len(steps) > 1,
+    )
+
+
+def steady_part(run: Run, steps: SteadySteps | None) -> Run:
+    """What is worth advice: the steady steps, or in a script with none, all that follows the upload of the weights."""
+    is_kernel = (run.activities.kind == "kernel").to_numpy()
+    if steps and steps.past_warm_up:
+        rows = steps.stretch
+    elif "virtual" in run.info.collectors and is_kernel.any():
+        rows = np.arange(is_kernel.argmax(), len(is_kernel))
+    else:
+        return run
+    forecasts = run.forecasts.iloc[rows].reset_index(drop=True) if len(run.forecasts) else run.forecasts
+    return replace(run, activities=run.activities.iloc[rows].reset_index(drop=True), forecasts=forecasts)
+
+
+def _step_numbers(run: Run) -> tuple[NDArray[np.int64], dict[int, NDArray[np.float64]]]:
+    """The step that launched each activity (-1 for none), and by rank how long the host spent on each step."""
+    activities = run.activities
+    step = activities.step.to_numpy("int64", na_value=-1, copy=True)
+    marks = run.calls[(run.calls.kind == "step") & run.calls.start_ns.notna() & run.calls.time_s.notna()]
+    host_s: dict[int, NDArray[np.float64]] = {}
+    if marks.empty or (step >= 0).any():
+        return step, host_s
+    launched_ns = activities.launch_ns.fillna(activities.start_ns).to_numpy("int64", na_value=-1)
+    for rank in marks["rank"].unique():
+        own = marks[marks["rank"] == rank].sort_values("start_ns")
+        start_ns, host_s[rank] = own.start_ns.to_numpy("int64"), own.time_s.to_numpy()
+        end_ns = start_ns + np.round(host_s[rank] * 1e9).astype("int64")
+        rows = np.flatnonzero(activities["rank"] == rank)
+        latest = np.searchsorted(start_ns, launched_ns[rows], side="right") - 1
+        step[rows] = np.where(launched_ns[rows] <= end_ns[latest], latest, -1)
+    return step, host_s
+
+
+def _lengths(activities: pd.DataFrame, host_s: NDArray[np.float64] | None) -> pd.DataFrame:
+    """By step, its launches and its time: that of the host or of the GPU, whichever keeps the other waiting."""
+    by_step = activities.groupby("step")
+    time_s = by_step.time_s.sum()
+    if activities.start_ns.notna().all():
+        start_s = (activities.start_ns - activities.start_ns.min()).astype("float64") / 1e9
+        end_s = start_s + activities.time_s
+        time_s = end_s.groupby(activities.step).max() - start_s.groupby(activities.step).min()
+    if host_s is not None:
+        time_s = time_s.clip(lower=host_s[time_s.index])
+    return pd.DataFrame({"launches": by_step.size(), "time_s": time_s})
