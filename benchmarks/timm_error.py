@@ -13,11 +13,15 @@ import sys
 from pathlib import Path
 
 DEVELOPMENT = """resnet50 vit_base_patch16_224 convnext_tiny efficientnet_b0 swin_tiny_patch4_window7_224
-    mobilenetv3_large_100 regnety_032 densenet121 mixer_b16_224 vgg16"""
-HELD_OUT = """resnet18 resnext50_32x4d wide_resnet50_2 seresnet50 res2net50_26w_4s inception_v3 xception41 dla60
+    mobilenetv3_large_100 regnety_032 densenet121 mixer_b16_224 vgg16
+    resnet18 resnext50_32x4d wide_resnet50_2 seresnet50 res2net50_26w_4s inception_v3 xception41 dla60
     cspdarknet53 repvgg_b1 mobilenetv2_100 efficientnetv2_s rexnet_150 convnextv2_base poolformer_s24
     deit3_small_patch16_224 beit_base_patch16_224 eva02_small_patch14_224 cait_xxs24_224 xcit_small_12_p16_224
     pvt_v2_b2 maxvit_tiny_rw_224 mobilevit_s gmlp_s16_224"""
+HELD_OUT = """resnet101 resnet34 resnest50d ecaresnet50d regnetx_040 dpn68 hrnet_w18 inception_resnet_v2 vgg13_bn
+    ese_vovnet39b nfnet_l0 ghostnet_100 mnasnet_100 tf_efficientnet_b3 mobilenetv4_conv_medium convnext_small
+    convformer_s18 vit_small_patch16_224 deit_base_patch16_224 swin_small_patch4_window7_224 twins_svt_small
+    pit_s_224 coatnet_0_rw_224 resmlp_24_224"""
 RESULTS = {
     "eager": "benchmark-infer-amp-nchw-pt291-cu128-4090.csv*",
     "compiled": "benchmark-infer-amp-nchw-pt291-cu128-4090-dynamo.csv*",

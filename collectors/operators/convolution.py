@@ -8,6 +8,8 @@ from perfscope.collectors.operators.tensors import TensorArg, UnknownWorkError, 
 from perfscope.collectors.operators.work import Call, Rule, Work, rules_for
 from perfscope.core.ops import Conv2d, Matmul, Op
 
+_VECTOR_CHANNELS = 8
+
 
 class _Form(NamedTuple):
     """The positions of a form's arguments. The input and the weight always come first."""
@@ -44,7 +46,7 @@ def _forward(call: Call, form: _Form) -> Work:
     dilation, extra = call.per_axis(form.dilation, axes, [1]), call.per_axis(form.output_padding, axes, [0])
     spans = [gap * (taps - 1) + 1 for gap, taps in zip(dilation, weight.shape[2:], strict=True)]
     steps = list(zip(size, stride, padding, spans, extra, strict=True))
-    batched = TensorArg((batch, *source.shape[-axes - 1 :]), source.dtype)
+    batched = source if len(source.shape) > axes + 1 else TensorArg((batch, *source.shape), source.dtype)
 
     if call.flag(form.transposed) if form.transposed else form.output_padding is not None:
         groups = call.integer(form.groups, 1)
@@ -96,9 +98,21 @@ def _work(call: Call, geometry: _Geometry, passes: int, moved: int) -> Work:
             dtype=dtype,
         )
         ops = (op,) * passes if op.flops == product.flops else ()
+    if call.outputs and _is_plain_product(geometry):
+        ops = (product,) * passes
     # PyTorch's own depthwise kernels use no tensor cores.
     precision = "fp32" if "depthwise" in call.name and dtype != "fp64" else product.precision
     return Work(passes * product.flops, moved, precision, ops)
+
+
+def _is_plain_product(geometry: _Geometry) -> bool:
+    """Channels-last 16-bit tensors feed tensor cores as they are. In any other layout cuDNN transposes them first."""
+    image, _, weight = geometry[:3]
+    if len(image.shape) != 4 or image.dtype not in ("float16", "bfloat16") or not image.strides:
+        return False
+    channels, pixels = image.shape[1], math.prod(image.shape[2:])
+    is_aligned = channels % _VECTOR_CHANNELS == 0 and weight.shape[0] % _VECTOR_CHANNELS == 0
+    return image.strides[1] == 1 and pixels > 1 and channels == weight.shape[1] and is_aligned
 
 
 def _pair(values: tuple[int, ...], filler: int) -> tuple[int, int]:

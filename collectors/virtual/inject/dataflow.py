@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from typing import Any, Hashable
+from typing import Any
 
 import torch
 
@@ -59,22 +59,25 @@ _LONGEST_SHORT_ROW = 8192
 class Graph:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
+        self.is_training = False
         self._written: list[tuple[Value, Any]] = []
         """Each with a weak reference to its block. Holding tensors would keep them in the GPU's memory."""
         self._own_blocks: weakref.WeakSet[Any] = weakref.WeakSet()
 
-    def add(self, call: Call, outputs: list[Any], place: Hashable) -> bool:
+    def add(self, call: Call, outputs: list[Any], place: Any) -> bool:
         """Add an operator for fusion, or answer that the compiler leaves it to a library."""
         name = call.name[:-1] if call.name.endswith("_") and call.schema.written else call.name
         outputs = [tensor for tensor in outputs if tensor.is_meta and tensor.numel()]
-        if not outputs or (call.schema.written and _extent(outputs[0]).bytes < outputs[0].untyped_storage().nbytes()):
+        if not outputs or not call.name.startswith("aten::"):
+            return False
+        if call.schema.written and _extent(outputs[0]).bytes < outputs[0].untyped_storage().nbytes():
             return False
         node = _node_for(name, call, outputs[0], place)
         if node is None:
             return False
         unread = call.args[_SHAPE_ONLY[name]] if name in _SHAPE_ONLY else None
         node.reads = _reads([tensor for tensor in call.tensors if tensor is not unread])
-        if name in _LOOKUPS:
+        if name in _LOOKUPS and node.reads:
             table = next(iter(node.reads))
             node.reads[table] = min(node.reads[table], _extent(outputs[0]))
         if name in _CHANNEL_NORMS and call.argument("training") is not False:
@@ -83,7 +86,7 @@ class Graph:
         self.nodes.append(node)
         return True
 
-    def add_library_call(self, call: Call, outputs: list[Any], place: Hashable, entry: Any) -> None:
+    def add_library_call(self, call: Call, outputs: list[Any], place: Any, entry: Any) -> None:
         reads = _reads(call.tensors)
         writes = self._write([tensor for tensor in outputs if tensor.is_meta], in_place=bool(call.schema.written))
         self.nodes.append(Node(call.name, reads, writes, place, library_call=entry))
@@ -121,7 +124,7 @@ class Graph:
         return values
 
 
-def _node_for(name: str, call: Call, result: Any, place: Hashable) -> Node | None:
+def _node_for(name: str, call: Call, result: Any, place: Any) -> Node | None:
     """The operator's loop and arithmetic, without its reads and writes."""
     node = Node(name[len("aten::") :].strip("_"), {}, [], place, result.numel(), result.numel())
     if name in _POINTWISE or torch.Tag.pointwise in call.operator.tags:
@@ -143,8 +146,12 @@ def _node_for(name: str, call: Call, result: Any, place: Hashable) -> Node | Non
         node.flops = node.elements * (_SOFTMAXES.get(name) or _ROW_NORMS[name])
         node.reduction = Reduction(node.elements // row, holds_rows=True)
         node.recomputable = "backward" not in name
-    elif name in _REDUCTIONS or name in ("aten::mse_loss", "aten::nll_loss_forward"):
-        source = call.args[1 if name == "aten::nll_loss_forward" else 0]
+    elif name == "aten::nll_loss_forward":  # it picks from each row in the kernel of the softmax
+        node.elements, node.flops = call.args[0].numel(), call.args[1].numel()
+        node.reduction = Reduction(call.args[1].numel(), holds_rows=True)
+        node.recomputable = False
+    elif name in _REDUCTIONS or name == "aten::mse_loss":
+        source = call.args[0]
         node.elements = node.flops = source.numel()
         node.reduction = Reduction(result.numel(), _holds_rows(call, source, result.numel()))
         node.recomputable = False

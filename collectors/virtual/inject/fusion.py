@@ -8,7 +8,7 @@ needs it and cannot as cheaply compute it again.
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Dict, Hashable, Iterable, NamedTuple, Tuple
+from typing import Any, Dict, Iterable, NamedTuple, Tuple
 
 _RECOMPUTE_SLACK = 1.1
 """Computing a result again may read this many times its size, to allow for biases and statistics."""
@@ -39,7 +39,7 @@ class Value:
         """If it never reaches memory, what is read in its place."""
 
 
-Reads = Dict[Tuple[Value, int], Extent]  # noqa: UP006
+Reads = Dict[Tuple[Value, int], Extent]
 """By value and offset."""
 
 
@@ -56,7 +56,7 @@ class Node:
     name: str
     reads: Reads
     writes: list[Value]
-    place: Hashable
+    place: Any
     elements: int = 0
     flops: int = 0
     reduction: Reduction | None = None
@@ -153,6 +153,8 @@ def _count_traffic(kernel: Kernel) -> None:
                 kernel.writes.append(value.extent)
             else:
                 value.sources = sources
+    if kernel.reduction and not kernel.writes:  # its readers need each row's statistics to compute it again
+        kernel.writes.append(Extent(kernel.reduction.results, "float32", 4 * kernel.reduction.results))
 
 
 def _from_memory(reads: Iterable[tuple[tuple[Value, int], Extent]]) -> Reads:

@@ -10,7 +10,9 @@ import bisect
 import threading
 from typing import Any, Callable, Hashable
 
-from . import internals
+import torch
+
+from . import internals, layouts
 from .call import Call
 from .dataflow import Graph
 from .fusion import Extent, Kernel, schedule
@@ -22,6 +24,7 @@ _MOST_NAMED = 6
 class _State(threading.local):
     def __init__(self) -> None:
         self.compiling = False
+        self.keeps_gradients = False
         self.graph = Graph()
         self.boundaries: list[int] = []
         """The numbers of the autograd nodes at which regions began and ended, in turn."""
@@ -36,6 +39,7 @@ def run(function: Callable[..., Any], args: Any, kwargs: Any, *, compiled: bool)
     if _state.compiling == compiled:
         return function(*args, **kwargs)
     _switch(None)
+    _state.keeps_gradients = torch.is_grad_enabled()
     returned = None
     try:
         result = function(*args, **kwargs)
@@ -69,11 +73,12 @@ def record(call: Call, outputs: list[Any], key: Hashable, describe: Callable[[],
         return
     if not graph.nodes and not _state.compiling:
         internals.after_backward(drain)
+    graph.is_training |= _state.keeps_gradients or not _state.compiling
     place = journal.place()
     if not (compiled and graph.add(call, outputs, place)):
         if key not in _descriptions:
             _descriptions[key] = describe()
-        graph.add_library_call(call, outputs, place, (key, _descriptions[key].copy))
+        graph.add_library_call(call, outputs, place, (key, _descriptions[key]))
 
 
 def drain(returned: list[Any] | None = None) -> None:
@@ -84,9 +89,22 @@ def drain(returned: list[Any] | None = None) -> None:
     _state.graph = Graph()
     with internals.unseen_by_functions():
         graph.mark_survivors(returned)
+    _choose_layout(graph)
     for kernel in schedule(graph.nodes):
         _, largest = max(kernel.nodes, key=lambda entry: entry[1].flops)
-        journal.record(*(largest.library_call or _entry(kernel)), place=largest.place)
+        if largest.library_call:
+            key, description = largest.library_call
+            journal.record(key, description.copy, place=largest.place)
+        else:
+            journal.record(*_entry(kernel), place=largest.place)
+
+
+def _choose_layout(graph: Graph) -> None:
+    nodes = [node for node in graph.nodes if node.library_call and layouts.is_convolution(node.library_call[1])]
+    if layouts.prefers_channels_last([node.library_call[1] for node in nodes], training=graph.is_training):
+        for node in nodes:
+            key, description = node.library_call
+            node.library_call = ((key, "channels last"), layouts.in_channels_last(description))
 
 
 def _entry(kernel: Kernel) -> tuple[Hashable, Callable[[], dict[str, Any]]]:

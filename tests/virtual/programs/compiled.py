@@ -115,6 +115,23 @@ def failure_inside():
         chain(data())
 
 
+def convolve(groups):
+    layer = nn.Conv2d(128, 128, 3, padding=1, groups=groups, bias=False).cuda().half()
+    mark()
+    with torch.no_grad():
+        torch.compile(layer)(torch.empty(2, 128, 16, 16, dtype=torch.half, device="cuda"))
+
+
+@case
+def plain_convolution():
+    convolve(groups=1)
+
+
+@case
+def grouped_convolution():
+    convolve(groups=4)
+
+
 class Language(nn.Module):
     def __init__(self):
         super().__init__()
