@@ -103,6 +103,9 @@ class _CoveredRoot:
                 raise
 
     def _cover_entries(self, path: Path, layer: Path) -> None:
+        """The entries become mount points, which cannot be deleted, and the files among them read-only."""
+        if path == Path.cwd():
+            raise OSError(f"{path} has mounts beneath it")
         entries = list(path.iterdir())
         _mount(layer / "upper", self._inside(path), _BIND)
         (layer / "entries").write_text(json.dumps([entry.name for entry in entries]))
