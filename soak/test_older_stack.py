@@ -89,6 +89,8 @@ def test_cuda_source_compiles_with_pytorchs_nvrtc_and_the_packed_headers(rehears
 
 
 def test_the_virtual_gpus_hooks_fit_that_pytorch(rehearsal):
-    files = ["tests/virtual/test_internals.py", "tests/virtual/test_features.py"]
+    files = [
+        f"tests/virtual/test_{name}.py" for name in ("internals", "features", "compiled", "custom_kernels", "steps")
+    ]
     options = ["-q", "--tb=short", "-o", "markers=xdist_group", "-p", "no:cacheprovider"]
     run(rehearsal / "env" / "bin" / "python", "-m", "pytest", *options, *files, **NO_GPU_OR_INDEX)

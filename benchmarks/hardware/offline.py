@@ -11,6 +11,7 @@ import sys
 import sysconfig
 import tempfile
 import venv
+from importlib.util import find_spec
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -43,6 +44,11 @@ def unpack(wheels: Path, environment: Path) -> None:
     pip = next((wheel for wheel in packed if wheel.name.startswith("pip-")), None)
     if pip is None:
         sys.exit(f"{wheels} holds no wheels. Run `make offline` on a machine with a package index, and bring it along.")
+    if lacking := [name for name in ("torch", "numpy", "pandas", "scipy", "pytest") if find_spec(name) is None]:
+        sys.exit(
+            f"{sys.executable} lacks {', '.join(lacking)}. Name another with `make hardware PYTHON=...`, "
+            f"or delete {wheels} to use .venv."
+        )
     stamp = environment / "made-from.txt"
     origin = "\n".join([sys.executable, sys.version, str(ROOT), *(wheel.name for wheel in packed)])
     if stamp.exists() and stamp.read_text() == origin:
