@@ -6,6 +6,7 @@ The hardware check is rehearsed there from the wheels of `make offline`, with an
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -29,9 +30,12 @@ def run(*command, **variables):
 def older_python(tmp_path_factory):
     if named := os.environ.get("PERFSCOPE_OLDER_PYTHON"):
         return Path(named)
-    folder = tmp_path_factory.mktemp("older")
-    run(sys.executable, "-m", "uv", "venv", "--python", "3.12", folder)
-    run(sys.executable, "-m", "uv", "pip", "install", "--python", folder, *STACK)
+    folder = tmp_path_factory.mktemp("older") / "python"
+    if shutil.which("micromamba"):
+        run("micromamba", "create", "--yes", "--quiet", "--prefix", folder, "--channel", "conda-forge", "python=3.12")
+    else:
+        run(sys.executable, "-m", "uv", "venv", "--python", "3.12", folder)
+    run(sys.executable, "-m", "uv", "pip", "install", "--python", folder / "bin" / "python", *STACK)
     return folder / "bin" / "python"
 
 
