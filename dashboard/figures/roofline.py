@@ -78,7 +78,7 @@ def _roof(gpu: Gpu, records: Iterable[Record], dash: str = "solid") -> _Roof:
     """The ceilings of the pipes that these kernels use."""
     used = filter(None, {gpu.pipe(record["precision"] or "fp32") for record in records})
     pipes = sorted(used, key=lambda pipe: (-gpu.peak_flops_per_s[pipe], pipe))
-    return _Roof({pipe: gpu.peak_flops_per_s[pipe] for pipe in pipes}, gpu.dram_bytes_per_s, dash)
+    return _Roof({pipe: gpu.roof(pipe) or 0 for pipe in pipes}, gpu.dram_bytes_per_s, dash)
 
 
 def _place(record: Record) -> dict[str, float]:

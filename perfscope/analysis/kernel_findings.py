@@ -169,7 +169,7 @@ def _tensor_cores_unused(seen: _Evidence) -> _Verdict:
 
 def _misaligned(seen: _Evidence) -> _Verdict:
     ops = seen.run.operators.ops.cat
-    row = np.append(ops.codes, -1)[seen.launches.operator]
+    row = np.append(ops.codes, [-1])[seen.launches.operator]
     problems = [*(_misalignment(text, "kn") for text in ops.categories), None]
     by_shape = np.array([problem is not None for problem in problems])[row] & in_families(seen.launches.name, "matmul")
     # Only a transposed operand has rows of m. Kernels without tensor cores are all named align1.

@@ -33,7 +33,7 @@ def kernel_launches(run: Run) -> pd.DataFrame:
 
     devices, device_row = np.unique(table.device.to_numpy(), return_inverse=True)
     gpus = [run.gpu(int(device)) for device in devices]
-    peaks = np.array([[gpu and gpu.peak(pipe) for pipe in PRECISIONS] + [None] for gpu in gpus], dtype="float64")
+    peaks = np.array([[gpu and gpu.roof(pipe) for pipe in PRECISIONS] + [None] for gpu in gpus], dtype="float64")
     peaks = peaks.reshape(len(devices), len(PRECISIONS) + 1)
     bandwidth = np.array([gpu and gpu.dram_bytes_per_s for gpu in gpus], dtype="float64")
 
@@ -96,7 +96,7 @@ def _work_from_shapes(table: pd.DataFrame, operators: pd.DataFrame) -> tuple[Flo
 
     flops, dram_bytes = lookup(operators.flops, operator) * share, lookup(operators.dram_bytes, operator) * share
     codes = operators.precision.cat.set_categories(list(PRECISIONS)).cat.codes.to_numpy()
-    pipe = np.where(flops > 0, np.append(codes, -1)[operator], -1).astype("int8")
+    pipe = np.where(flops > 0, np.append(codes, [-1])[operator], -1).astype("int8")
     return flops, dram_bytes, pipe
 
 

@@ -25,7 +25,7 @@ def kernel_table(run: Run, launches: pd.DataFrame) -> pd.DataFrame:
     """One row per device and kernel name, longest first. ``launches`` needs an ``energy_j`` column."""
     groups = _Groups(launches.device.to_numpy(), launches.name.cat.codes.to_numpy())
     names = launches.name.iloc[groups.first].astype(object).fillna("(unnamed)").to_list()
-    named = np.append(run.operators.name.cat.codes.to_numpy(), -1)[launches.operator]
+    named = np.append(run.operators.name.cat.codes.to_numpy(), [-1])[launches.operator]
     table = pd.DataFrame(
         {
             "name": pd.Series(names, dtype=object),

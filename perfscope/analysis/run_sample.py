@@ -92,7 +92,7 @@ def _is_whole(info: RunInfo) -> bool:
 def _kernels(report: Report) -> dict[str, KernelSample]:
     run, launches = report.run, report.launches
     activities = run.activities.loc[launches.index, [*LAUNCH_SHAPE, "start_ns"]]
-    shapes = np.append(run.operators.shapes.cat.codes, -1)[launches.operator]
+    shapes = np.append(run.operators.shapes.cat.codes, [-1])[launches.operator]
     keys = [launches.name, launches.device, shapes, *(activities[column] for column in LAUNCH_SHAPE)]
     likes = launches.time_s.groupby(keys, observed=True, dropna=False)
     table = launches[["launches", "time_s", "energy_j"]].assign(

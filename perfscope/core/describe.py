@@ -1,12 +1,15 @@
 """A specification from the attributes that a live device or a profile reports."""
 
+import math
 import re
+from typing import Any
 
 import msgspec
 
-from perfscope.core.catalogue import catalogue, match_name
+from perfscope.core.catalogue import SHORT_FORMS, catalogue, match_name
 from perfscope.core.gpu import Gpu
 
+_ROUNDING = 0.03
 _CONSUMER = re.compile(r"geforce|\b[rg]tx \d0[5-9]0\b", re.IGNORECASE)
 _NO_TENSOR_CORES = re.compile(r"gtx|\bmx ?\d|\bt\d{3,4}\b", re.IGNORECASE)
 
@@ -32,30 +35,69 @@ def describe(seen: DeviceAttributes) -> Gpu | None:
     A catalogue card is used when the name matches and nothing contradicts it (a MIG slice does), or when the
     attributes fit only cards with the same ceilings. Otherwise the peaks are those of the nearest card of the same
     compute capability, scaled by SMs and clock, and the bandwidth comes from the memory clock and bus.
+    Reported memory, SMs, L2 and bandwidth always win over the catalogue's.
     """
     named = match_name(seen.name) if seen.name else None
+    if named and _is_short_form(seen.name or "", named) and not _same_card(named, seen):
+        named = None
     if named and _same_chip(named, seen):
-        return _with_reported_memory(named, seen)
+        return _as_reported(named, seen)
     if not (seen.name or seen.compute_capability or seen.sm_count):
         return None
     twin = None if seen.clock_hz and _bandwidth(seen) else _only_fit(seen)
     if twin:
         name = seen.name or f"{twin.name} or similar"
+        twin = _as_reported(twin, seen)
         return msgspec.structs.replace(twin, id=_slug(name), name=name, source="device", power_limit_w=None)
     return _from_attributes(seen)
 
 
 def _same_chip(gpu: Gpu, seen: DeviceAttributes) -> bool:
-    # Some catalogue rows count a few SMs more than ship; a slice or one die of two has half or fewer.
+    # Versions of a card differ by a few SMs; a slice or one die of two has half or fewer.
     return not (seen.sm_count and gpu.sm_count) or abs(seen.sm_count / gpu.sm_count - 1) < 0.1
 
 
-def _with_reported_memory(gpu: Gpu, seen: DeviceAttributes) -> Gpu:
-    """Some names cover cards with different memory (the RTX 3060 has 8 or 12 GB, on different buses)."""
-    bandwidth = _bandwidth(seen)
-    if bandwidth and gpu.dram_bytes_per_s and abs(bandwidth / gpu.dram_bytes_per_s - 1) > 0.15:
-        return msgspec.structs.replace(gpu, source="device", dram_bytes_per_s=bandwidth)
-    return gpu
+def _same_card(gpu: Gpu, seen: DeviceAttributes) -> bool:
+    return _same_memory(gpu, seen) and seen.sm_count in (None, gpu.sm_count)
+
+
+def _same_memory(gpu: Gpu, seen: DeviceAttributes) -> bool:
+    """Whether the reported memory is the card's nominal size, less what the driver and error correction keep."""
+    return not (seen.memory_bytes and gpu.memory_bytes) or 0.88 < seen.memory_bytes / gpu.memory_bytes < 1.05
+
+
+def _is_short_form(name: str, gpu: Gpu) -> bool:
+    """A name like "NVIDIA H100" says which chip it is, and only suggests a card."""
+    return _slug(name).removeprefix("tesla-") in SHORT_FORMS and _slug(name) != _slug(gpu.name)
+
+
+def _as_reported(gpu: Gpu, seen: DeviceAttributes) -> Gpu:
+    """The card with the reported figures. One name can cover several: the RTX 3080 has 10 or 12 GB."""
+    changes: dict[str, Any] = {}
+    if _differs(seen.l2_bytes, gpu.l2_bytes):
+        changes["l2_bytes"] = seen.l2_bytes
+    if _differs(_bandwidth(seen), gpu.dram_bytes_per_s):
+        changes["dram_bytes_per_s"] = _bandwidth(seen)
+    if seen.sm_count and gpu.sm_count and seen.sm_count != gpu.sm_count:
+        scale = seen.sm_count / gpu.sm_count
+        changes["sm_count"] = seen.sm_count
+        changes["peak_flops_per_s"] = {pipe: peak * scale for pipe, peak in gpu.peak_flops_per_s.items()}
+    if seen.memory_bytes and not _same_memory(gpu, seen):
+        changes["id"] = f"{gpu.id}-{math.ceil(seen.memory_bytes / 2**30)}gb"
+        # Chips of half or twice the size fit the same bus. Any other size means another bus, of unknown speed.
+        same_bus = any(
+            _same_memory(gpu, DeviceAttributes(memory_bytes=seen.memory_bytes * factor)) for factor in (0.5, 2)
+        )
+        if not (same_bus or _bandwidth(seen)):
+            changes["dram_bytes_per_s"] = None
+    if changes:
+        changes |= {"source": "device", "name": seen.name or gpu.name}
+    return msgspec.structs.replace(gpu, memory_bytes=seen.memory_bytes or gpu.memory_bytes, **changes)
+
+
+def _differs(reported: float | None, listed: float | None) -> bool:
+    """By more than a data sheet's rounding."""
+    return bool(reported and (not listed or abs(reported / listed - 1) > _ROUNDING))
 
 
 def _only_fit(seen: DeviceAttributes) -> Gpu | None:
@@ -67,7 +109,7 @@ def _only_fit(seen: DeviceAttributes) -> Gpu | None:
         if gpu.sm_count == seen.sm_count
         and gpu.compute_capability in (None, seen.compute_capability)
         and (gpu.vendor != "AMD" or not re.search("nvidia|tesla|geforce|quadro", seen.name or "", re.IGNORECASE))
-        and 0.88 < seen.memory_bytes / (gpu.memory_bytes or 1) < 1.05
+        and _same_memory(gpu, seen)
     ]
     # Cards that share a chip can differ in what they have enabled (the H800's FP64), so only the main ceilings count.
     ceilings = [(gpu.dram_bytes_per_s or 0, gpu.peak("fp16_tc") or 0) for gpu in fits]

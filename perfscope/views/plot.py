@@ -18,7 +18,7 @@ def roofline_plot(
     """Labelled kernel records under the GPU's roofs, log-log. Empty if none has a position."""
     placed = [(label, row) for label, row in points if row["dram_intensity"] and row["flops_per_s"]]
     pipes = {gpu.pipe(row["precision"] or "fp32") for _, row in placed}
-    roofs = {pipe: math.log10(gpu.peak_flops_per_s[pipe]) for pipe in sorted(filter(None, pipes))}
+    roofs = {pipe: math.log10(gpu.roof(pipe) or 1) for pipe in sorted(filter(None, pipes))}
     if not roofs or not gpu.dram_bytes_per_s:
         return []
     slope = math.log10(gpu.dram_bytes_per_s)

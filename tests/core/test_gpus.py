@@ -149,3 +149,23 @@ def test_the_catalogue_agrees_with_the_architectures():
     assert l4.roof("fp32") == l4.peak("fp32")
     l2_mib = {"h100-nvl": 60, "rtx-3060-ti": 3, "rtx-4000-ada": 40, "rtx-5000-ada": 64}
     assert {name: find_gpu(name).l2_bytes / 2**20 for name in l2_mib} == l2_mib
+
+
+def test_what_a_device_reports_wins_over_its_name():
+    seen = {"name": "NVIDIA GeForce RTX 3080", "sm_count": 70, "memory_bytes": 11.7 * GIB, "l2_bytes": 6 << 20}
+    card = describe(DeviceAttributes(**seen, memory_clock_hz=9.501e9, memory_bus_bits=384))
+    assert (card.id, card.sm_count, card.memory_bytes, card.l2_bytes) == ("rtx-3080-12gb", 70, 11.7 * GIB, 6 << 20)
+    assert (card.dram_bytes_per_s, card.peak("fp32")) == pytest.approx((912e9, 70 * 256 * 1.71e9), rel=0.001)
+    assert describe(DeviceAttributes(**seen)).dram_bytes_per_s is None
+
+
+def test_a_bare_name_does_not_pick_the_card():
+    seen = {"name": "NVIDIA H100", "compute_capability": "9.0", "sm_count": 132, "clock_hz": 1.98e9}
+    card = describe(DeviceAttributes(**seen, memory_bytes=93 * GIB, memory_clock_hz=1.593e9, memory_bus_bits=6144))
+    assert (card.name, card.source, card.memory_bytes) == ("NVIDIA H100", "device", 93 * GIB)
+    assert card.dram_bytes_per_s == pytest.approx(2447e9, rel=0.001)
+
+
+def test_a_card_that_agrees_with_the_catalogue_stays_that_card():
+    card = describe(DeviceAttributes(name="NVIDIA H100 80GB HBM3", sm_count=132, memory_bytes=85_018_279_936))
+    assert (card.id, card.source, card.memory_bytes) == ("h100-sxm", "catalogue", 85_018_279_936)
