@@ -39,6 +39,11 @@ class Database:
         values = {n: np.concatenate([b[n] for b in batches]) if n in present and batches else absent for n in columns}
         return pd.DataFrame(values, copy=False)
 
+    def texts(self, table: str, column: str) -> list[str | None]:
+        """One column of a large table, in the order of `integers`."""
+        present = column in self._columns(table)
+        return [text for (text,) in self._rows(f'SELECT CAST("{column}" AS TEXT) FROM {table}')] if present else []
+
     def records(self, table: str) -> list[dict[str, Any]]:
         """Every row of a small table."""
         names = self._columns(table)

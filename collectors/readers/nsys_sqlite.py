@@ -9,6 +9,7 @@ import pandas as pd
 
 from perfscope.collectors.readers.nsys_database import ABSENT, Database, open_database
 from perfscope.collectors.readers.nsys_devices import find_devices
+from perfscope.collectors.readers.nsys_ranges import Ranges
 from perfscope.collectors.readers.source import Source
 from perfscope.core.run import Run, RunInfo, Window
 from perfscope.core.tables import LAUNCH_SHAPE, make_table, stack_tables
@@ -63,6 +64,7 @@ class _Trace:
         # A runtime call and the driver call inside it can share a correlation id. The outer one starts first.
         launches = self._calls[self._calls.correlationId > 0].sort_values("start", kind="stable")
         self._launches = launches.drop_duplicates(["process", "correlationId"]).set_index(["process", "correlationId"])
+        self._ranges = Ranges(database)
 
         events = (self._kernels, self._copies, self._memsets)
         used = pd.concat([table[["process", "deviceId"]].drop_duplicates() for table in events]).drop_duplicates()
@@ -135,6 +137,7 @@ class _Trace:
             "launch_ns": pd.arrays.IntegerArray(began + origin, call < 0),
             "launch_time_s": np.where(call < 0, np.nan, (ended - began) / 1e9),
             "in_graph": events.graphNodeId > 0,
+            "module": self._ranges.around(self._launches, call),
         }
         return make_table("activities", {**columns, **own})
 

@@ -8,7 +8,7 @@ from perfscope.analysis.steps import SteadySteps
 from perfscope.core.run import Run
 
 OUTSIDE = "(no module)"
-_POSITION = re.compile(r"(?<=[._#])\d+(?=\.|$)")
+_POSITION = re.compile(r"(?<=[._# ])\d+(?=\.|$)")
 
 
 def module_table(run: Run, launches: pd.DataFrame, steps: SteadySteps | None) -> pd.DataFrame:
@@ -23,7 +23,7 @@ def module_table(run: Run, launches: pd.DataFrame, steps: SteadySteps | None) ->
     name = name.fillna(place.phase.astype(object).map({"optimizer": "(optimiser)"})).fillna(OUTSIDE)
     summed = [key for key in launches if str(key).startswith(("time_", "energy_"))]
     table = launches[["device", "launches", *summed, "flops"]].assign(
-        name=name, backward_time_s=launches.time_s.where(place.phase == "backward", 0.0)
+        name=name, backward_time_s=launches.time_s.where(place.phase == "backward", 0.0).where(place.phase.notna())
     )
     table = table[:0] if place.module.isna().all() else table
     sums = table.groupby(["name", "device"]).sum(min_count=1).reset_index()

@@ -33,6 +33,7 @@ class PageFormat(StrEnum):
 class View(StrEnum):
     KERNELS = "kernels"
     OPERATORS = "operators"
+    MODULES = "modules"
     COPIES = "copies"
 
 

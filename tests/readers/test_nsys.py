@@ -57,6 +57,17 @@ def test_without_the_link_no_uuid_is_guessed(tmp_path):
     assert (device.name, device.uuid) == ("NVIDIA A100-SXM4-40GB", None)
 
 
+def test_a_launch_belongs_to_the_innermost_nvtx_range_of_its_thread(tmp_path):
+    pushed = {"eventType": 59, "globalTid": process(50) + 3, "textId": None}
+    ranges = [
+        {**pushed, "start": 0, "end": 9000, "text": "step"},
+        {**pushed, "start": 90, "end": 400, "text": "attention, op_id = 7"},
+        {**pushed, "start": 3900, "end": None, "text": "never closed"},
+    ]
+    modules = read_tables(tmp_path, NVTX_EVENTS=ranges).activities.module
+    assert modules.astype(object).fillna("").tolist() == ["attention", "", "step", "", ""]
+
+
 def test_waits_and_allocations(tmp_path):
     calls = read_tables(tmp_path).calls
     assert list(zip(calls.kind, calls.name, calls["rank"], strict=True)) == [
