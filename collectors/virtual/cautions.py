@@ -17,11 +17,6 @@ _TYPES = (
 _NOTES = {
     "timer": "The script timed the GPU with CUDA events ({places}). Those times are placeholders, and so are any "
     "that it took with the host's clock.",
-    "not_saved": "Placeholder weights were not saved ({places}), so that no real checkpoint is lost.",
-    "kept": "The script would have overwritten or deleted files from before this run ({places}). They were left as "
-    "they were, since its results come from placeholders.",
-    "compile": "torch.compile was skipped ({places}), so these are the eager operators. Compiled code fuses many of "
-    "the small ones, and is usually faster.",
     "monitor": "The script watched the GPU with its own profiler or sensors ({places}). There is nothing for them to "
     "see, so ignore what they showed.",
     "cudnn_recurrent": "LSTM and GRU layers ({places}) were recorded as two kernels for each time step. For a small "
@@ -73,8 +68,8 @@ def _endings(journals: Sequence[Journal], exit_status: int) -> Iterator[str]:
         yield f"--virtual cannot run this program: {reason}"
     for error in _noted(journals, "needs_gpu"):
         yield (
-            f"The script's failure is probably due to --virtual ({error}). Custom CUDA and Triton kernels, and a few "
-            "of PyTorch's operators, need a real GPU. Switch the script to PyTorch's own layers, if it has the option."
+            f"The script's failure is probably due to --virtual ({error}). Sparse tensors, a few operators, and "
+            "kernels launched outside PyTorch need a real GPU. Switch them off, if the script has the option."
         )
     explained = interrupted or _noted(journals, "unsupported") or _noted(journals, "needs_gpu")
     if exit_status > 0 and not explained and (read := _noted(journals, "placeholder")):

@@ -8,6 +8,7 @@ from pathlib import Path
 from perfscope.collectors.live.python_env import inspect_program, with_bootstrap
 from perfscope.collectors.live.tracer import Launch
 from perfscope.collectors.virtual.protection import protected
+from perfscope.core.capacity import reported_bytes
 from perfscope.core.errors import InputError, UnavailableError
 from perfscope.core.gpu import Gpu
 
@@ -61,7 +62,7 @@ def _properties(gpu: Gpu) -> dict[str, object]:
     return {
         "name": gpu.name,
         "uuid": "00000000-0000-0000-0000-000000000000",
-        "total_memory": int(gpu.memory_bytes or 80 << 30),
+        "total_memory": int(reported_bytes(gpu) or 80 << 30),
         "multi_processor_count": gpu.sm_count or 108,
         "max_threads_per_multi_processor": gpu.max_threads_per_sm or 2048,
         "max_threads_per_block": 1024,

@@ -12,6 +12,7 @@ from perfscope.analysis.report import NO_KERNELS, Report, device_name
 from perfscope.analysis.timeline import Timeline
 from perfscope.analysis.units import counted, percent, quantity
 from perfscope.core.catalogue import match_name
+from perfscope.core.masking import MASK
 from perfscope.views.step import marked, memory_line, step_lines
 
 _TIMELINES_SHOWN = 4
@@ -77,7 +78,7 @@ def next_command(report: Report, reference: str, view: str) -> str:
     """The command most likely to tell the user more."""
     info, totals = report.run.info, report.totals
     run, program = shlex.quote(reference), shlex.join(info.command)
-    program = program if 0 < len(program) <= 200 else "YOUR COMMAND"
+    program = program if 0 < len(program) <= 200 and MASK not in program else "YOUR COMMAND"
     if not totals["launches"] and info.command:
         return f"perfscope profile -- {program}" if info.program_exit_status else "perfscope doctor"
     if totals["launches"] is None:

@@ -61,10 +61,6 @@ def protect() -> None:
     sys.addaudithook(_note_failure)
 
 
-def install() -> None:
-    """Nothing is left to do when torch is imported."""
-
-
 def current(path: Any) -> Any:
     """Where native code finds what the script has at this path."""
     if _shadow is None or not _is_local(path):

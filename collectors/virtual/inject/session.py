@@ -32,7 +32,6 @@ def _install() -> None:
         devices,
         dispatch,
         failures,
-        files,
         fused,
         host,
         internals,
@@ -49,7 +48,7 @@ def _install() -> None:
         internals.autocast_every_tensor()
         internals.enter_modes(disguise, recorder)
 
-    for part in (autocast, checkpoints, cuda_api, custom_kernels, failures, files, fused, memory, places, wrappers):
+    for part in (autocast, checkpoints, cuda_api, custom_kernels, failures, fused, memory, places, wrappers):
         part.install()
     internals.keep_in_autograd(disguise)
     internals.rename_grouped_device(META, CUDA)
