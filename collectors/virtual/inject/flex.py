@@ -27,7 +27,7 @@ def _broadcasting(create_mask: Any) -> Any:
     """PyTorch spreads a mask function with ``vmap``, whose tensors hide their device. Broadcasting does the same."""
 
     @functools.wraps(create_mask)
-    def create(mod_fn: Any, B: Any, H: Any, Q_LEN: int, KV_LEN: int, device: Any = None, *rest: Any) -> Any:  # noqa: N803
+    def create(mod_fn: Any, B: Any, H: Any, Q_LEN: int, KV_LEN: int, device: Any = None, *rest: Any) -> Any:
         if device is not None and as_device(device) != CUDA:
             return create_mask(mod_fn, B, H, Q_LEN, KV_LEN, device, *rest)
         shape = (B or 1, H or 1, Q_LEN, KV_LEN)
