@@ -72,6 +72,8 @@ def _endings(journals: Sequence[Journal], exit_status: int) -> Iterator[str]:
             "kernels launched outside PyTorch need a real GPU. Switch them off, if the script has the option."
         )
     explained = interrupted or _noted(journals, "unsupported") or _noted(journals, "needs_gpu")
+    if exit_status > 0 and not explained and any(journal.launches for journal in journals):
+        yield f"The script ended with status {exit_status}, so this is only what it had run until then."
     if exit_status > 0 and not explained and (read := _noted(journals, "placeholder")):
         yield f"The script failed after reading placeholders ({_places(read)}). If it checks those, that may be why."
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from perfscope.collectors.operators import TensorArg, operator_row, work_of
 from perfscope.collectors.virtual.cautions import cautions, no_kernels_reason
@@ -46,9 +47,12 @@ def _append(run: Run, journal: Journal, rank: int) -> None:
     """Each distinct call is worked out once, and its rows are then repeated."""
     ran = np.array(journal.ran)
     order, step = ran[ran != STEP], np.cumsum(ran == STEP)[ran != STEP]
-    activities = table_from_rows("activities", [_activity(entry, rank) for entry in journal.descriptions]).iloc[order]
+    activities = table_from_rows("activities", [_activity(entry, rank) for entry in journal.descriptions])
+    activities = activities.iloc[order].reset_index(drop=True)
     step = np.where(step < journal.steps, step, np.nan)  # what follows the last step is in none
     is_kernel = (activities.kind == "kernel").to_numpy()
+    if not journal.steps:
+        step, activities["phase"] = _steps_by_backward_pass(activities)
     operators = table_from_rows("operators", [_operator(entry) for entry in journal.descriptions])
     rows = np.where(is_kernel, len(run.operators) + is_kernel.cumsum() - 1, np.nan)
     steps = make_table("calls", {"kind": ["step"] * journal.steps, "name": "Optimizer.step", "rank": rank})
@@ -59,6 +63,17 @@ def _append(run: Run, journal: Journal, rank: int) -> None:
         "operators", [run.operators, make_table("operators", operators.iloc[order[is_kernel]])]
     )
     run.calls = stack_tables("calls", [run.calls, steps])
+
+
+def _steps_by_backward_pass(activities: pd.DataFrame) -> tuple[Any, Any]:
+    """Steps and phases for a script that updates its weights by hand: the model's next use begins a new step."""
+    backward = activities.phase == "backward"
+    in_model = activities.module.notna() & ~backward
+    after_backward = backward.astype(float).where(backward | in_model).ffill() == 1
+    step = (in_model & after_backward.shift(fill_value=False)).cumsum()
+    trains = backward.groupby(step).transform("any") & in_model.any()
+    updates = trains & after_backward & ~backward
+    return step.where(trains), activities.phase.astype(object).mask(updates, "optimizer")
 
 
 def _activity(entry: dict[str, Any], rank: int) -> dict[str, Any]:

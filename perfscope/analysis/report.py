@@ -123,7 +123,8 @@ class Report:
             warnings.insert(0, too_large)
         if has_tracer(self.run) and not len(self.launches):
             warnings.append(f"{NO_KERNELS} {no_kernels_reason(self.run)}")
-        if len(impossible := self.kernels[self.kernels.above_roof.notna()]):
+        impossible = self.kernels[self.kernels.above_roof.notna()]
+        if len(impossible) and self.run.info.origin == "measured":
             first = impossible.iloc[0]
             warnings.append(
                 f"{counted(len(impossible), 'kernel')} took less time than the roofline allows. "

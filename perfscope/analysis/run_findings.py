@@ -41,11 +41,12 @@ def _host(run: Run, timelines: dict[int, Timeline], chains: list[Chain]) -> Iter
             (chain for chain in chains if chain.remedy == "graph" and chain.gain_s > _TELLING_LOOP * starved_s), None
         )
         repeats = f" A chain of {counted(loop.length, 'kernel')} repeats {loop.repeats:,} times." if loop else ""
+        traced = " Tracing itself slows the host." if run.info.origin == "measured" else ""
         yield Finding(
             kind="host_bound",
             title="The GPU waits for the host to launch kernels",
             evidence=f"It had nothing queued for {quantity(starved_s, 's')}; the median kernel takes "
-            f"{quantity(typical_s, 's')}.{repeats} Tracing itself slows the host.",
+            f"{quantity(typical_s, 's')}.{repeats}{traced}",
             action="Most kernels are in graphs already. Cut the host's work between replays, or use larger batches."
             if run.activities.in_graph.mean() > 0.5
             else 'Capture the step in a CUDA graph (torch.compile(mode="reduce-overhead")), or use larger batches.',

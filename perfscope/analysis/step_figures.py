@@ -35,7 +35,8 @@ def step_figures(
 
     precision, peak = _main_pipe(run, table, int(activities.device.iloc[0]))
     figures["mfu"] = figures["flops"] / peak / (steps.time_s or math.nan)
-    step = provenance.annotate(figures) | {"precision": precision, "past_warm_up": steps.past_warm_up}
+    step = provenance.annotate(figures)
+    step.update(precision=precision, past_warm_up=steps.past_warm_up)
     if step["mfu"] is None:
         step["missing"]["mfu"] = step["missing"].get("flops", "The GPU's peak is unknown. Name the card with --gpu.")
     elif interval := step["intervals"].get("time_s"):

@@ -34,7 +34,7 @@ def find_steady_steps(run: Run) -> SteadySteps | None:
         return None
     table = activities.loc[in_step, ["rank", "device", "start_ns", "time_s"]].assign(step=step[in_step])
     busy_s = table.groupby(["rank", "device"]).time_s.sum()
-    rank, device = busy_s.index[busy_s.argmax()]
+    rank, device = busy_s.index[int(busy_s.argmax())]
     own = table[(table["rank"] == rank) & (table.device == device)]
     steps = _lengths(own, host_s.get(rank))
     later = steps.iloc[1:] if len(steps) > 1 else steps
@@ -53,12 +53,13 @@ def find_steady_steps(run: Run) -> SteadySteps | None:
 
 
 def steady_part(run: Run, steps: SteadySteps | None) -> Run:
-    """What is worth advice: the steady steps, or in a script with none, all that follows the upload of the weights."""
+    """What is worth advice: the steady steps, or in a script with none, all from the first use of its model."""
     is_kernel = (run.activities.kind == "kernel").to_numpy()
     if steps and steps.past_warm_up:
         rows = steps.stretch
     elif "virtual" in run.info.collectors and is_kernel.any():
-        rows = np.arange(is_kernel.argmax(), len(is_kernel))
+        in_model = run.activities.module.notna().to_numpy()
+        rows = np.arange((in_model if in_model.any() else is_kernel).argmax(), len(is_kernel))
     else:
         return run
     forecasts = run.forecasts.iloc[rows].reset_index(drop=True) if len(run.forecasts) else run.forecasts

@@ -86,7 +86,7 @@ class _Tools:
     def report(
         self,
         run: Annotated[str, Field(description=_RUN)],
-        view: Literal["kernels", "operators", "copies"] = "kernels",
+        view: Literal["kernels", "operators", "modules", "copies"] = "kernels",
         gpu: Annotated[str | None, Field(description="The card, if the file does not say.")] = None,
         top: Top = 8,
         as_json: AsJson = False,

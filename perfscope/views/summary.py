@@ -79,6 +79,9 @@ def next_command(report: Report, reference: str, view: str) -> str:
     info, totals = report.run.info, report.totals
     run, program = shlex.quote(reference), shlex.join(info.command)
     program = program if 0 < len(program) <= 200 and MASK not in program else "YOUR COMMAND"
+    if not totals["launches"] and "virtual" in info.collectors:
+        card = next((device.gpu.id for device in report.devices if device.gpu and device.gpu.source != "file"), "GPU")
+        return f"perfscope profile --virtual {card} -- {program}"
     if not totals["launches"] and info.command:
         return f"perfscope profile -- {program}" if info.program_exit_status else "perfscope doctor"
     if totals["launches"] is None:

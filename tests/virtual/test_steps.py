@@ -115,3 +115,20 @@ def test_resized_storages_give_memory_back_and_the_card_holds_less_than_its_name
     report = Report(profile_source(tmp_path, source))
     assert report.run.info.program_exit_status == 0 and report.memory["fits"] is False and report.step is None
     assert "OUT OF MEMORY" in terminal_report(report, None).splitlines()[0]
+
+
+def test_updates_by_hand_make_steps_and_a_failure_is_told(tmp_path):
+    source = """
+        from transformers.utils import is_torch_tf32_available
+
+        assert is_torch_tf32_available()
+        model, x = torch.nn.Linear(64, 64, bias=False).cuda(), torch.empty(8, 64, device="cuda")
+        for _ in range(3):
+            model.zero_grad()
+            model(x).sum().backward()
+            model.weight.data.add_(model.weight.grad, alpha=-0.1)
+        raise SystemExit(7)
+    """
+    run = profile_source(tmp_path, source)
+    step = Report(run).step
+    assert (step["count"], step["phases"]["optimizer"]["launches"]) == (3, 1) and warning(run, "status 7")

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from . import memory
+from . import internals, memory
 from .journal import Place, journal
 from .replay import call_or_replay
 
@@ -34,7 +34,7 @@ class _Position(threading.local):
 
     def enter(self, module: str | None) -> None:
         self.module = module
-        first_node = torch.autograd._get_sequence_nr()
+        first_node = internals.next_autograd_number()
         if first_node == self.first_nodes[-1]:
             self.node_modules[-1] = module
         else:
@@ -48,7 +48,7 @@ _trained: set[int] = set()
 
 
 def install() -> None:
-    call = torch.nn.Module._call_impl
+    call: Any = torch.nn.Module._call_impl
 
     def _call_impl(module: Any, /, *args: Any, **kwargs: Any) -> Any:
         outer = _position.module
@@ -80,10 +80,10 @@ def _meet_outermost(module: Any) -> None:
 def _place() -> Place:
     # A step that is given a closure runs the forward and backward passes inside it, with gradients on.
     journal.ledger.updating = bool(_position.optimisers) and not torch.is_grad_enabled()
-    node = torch._C._current_autograd_node()
-    if node is not None:
+    number = internals.running_autograd_number()
+    if number is not None:
         journal.ledger.updating = False
-        if (number := node._sequence_nr()) < _ACCUMULATOR:
+        if number < _ACCUMULATOR:
             _position.backward_module = _position.node_modules[bisect_right(_position.first_nodes, number) - 1]
         return "backward", _position.backward_module
     if journal.ledger.updating:

@@ -19,7 +19,10 @@ def begin() -> None:
     try:
         _install()
     except Exception:
-        journal.note("unsupported", f"perfscope does not work with its PyTorch, {torch.__version__}. Try 2.13.")
+        journal.note(
+            "unsupported",
+            f"perfscope does not work with its PyTorch, {torch.__version__}. Use 2.11 to 2.13.",
+        )
         raise
 
 
@@ -35,6 +38,7 @@ def _install() -> None:
         fused,
         host,
         internals,
+        libraries,
         memory,
         places,
         wrappers,
@@ -48,7 +52,7 @@ def _install() -> None:
         internals.autocast_every_tensor()
         internals.enter_modes(disguise, recorder)
 
-    for part in (autocast, checkpoints, cuda_api, custom_kernels, failures, fused, memory, places, wrappers):
+    for part in (autocast, checkpoints, cuda_api, custom_kernels, failures, fused, libraries, memory, places, wrappers):
         part.install()
     internals.keep_in_autograd(disguise)
     internals.rename_grouped_device(META, CUDA)
