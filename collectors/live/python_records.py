@@ -32,6 +32,7 @@ class WindowRecord(msgspec.Struct, frozen=True, kw_only=True):
     past_warm_up: bool = True
     missed_threads: bool = False
     step_ends_ns: tuple[int, ...] = ()
+    memory_parts_bytes: dict[str, float] = {}
 
 
 class ProcessRecord(msgspec.Struct, frozen=True, kw_only=True):
@@ -68,6 +69,7 @@ def read_window(folder: Path, process: ProcessRecord, window: WindowRecord, rank
         ended_ns=None,
         devices=_devices(run, process),
         windows=(span,),
+        memory_parts_bytes=window.memory_parts_bytes,
     )
     rank_id = np.int32(rank)
     return replace(run, info=info, activities=run.activities.assign(rank=rank_id), calls=calls.assign(rank=rank_id))

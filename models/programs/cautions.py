@@ -9,6 +9,7 @@ import numpy as np
 from perfscope.analysis.counter_match import is_own_counters
 from perfscope.analysis.launches import in_families
 from perfscope.analysis.units import percent, quantity
+from perfscope.core.capacity import usable_bytes
 from perfscope.core.run import Run
 from perfscope.models import run_forecast
 from perfscope.models.feasibility import footprint_bytes, missing_type
@@ -36,7 +37,8 @@ class Fit:
         tensors = run.info.peak_memory_bytes
         peak = tensors or float(np.nan_to_num(run.power.memory_bytes.max())) or None
         least = max(tensors or 0, footprint_bytes(ops[ops.op.isin(("matmul", "conv2d", "attention"))]).max(initial=0))
-        has, cautions, infeasible = gpu.memory_bytes, [], None
+        # A sampled peak includes the context already.
+        has, cautions, infeasible = usable_bytes(gpu) if tensors else gpu.memory_bytes, [], None
         fits = peak <= has if peak and has else None
         if has and least > has:
             fits, peak = False, max(peak or 0, least)

@@ -163,6 +163,7 @@ class Program:
                 self._window(window, replays[window.rank]) for window in info.windows if window.rank in replays
             ),
             peak_memory_bytes=info.peak_memory_bytes,
+            memory_parts_bytes=info.memory_parts_bytes,
             estimates=estimates,
             complete=info.complete,
             missing={key: why for key, why in info.missing.items() if key == "shapes"}

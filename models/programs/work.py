@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from perfscope.analysis.launches import in_families, kernel_launches
 from perfscope.analysis.spans import Floats
+from perfscope.collectors.operators.compiled import NAMESPACE as COMPILED
 from perfscope.core.estimate import Estimate
 from perfscope.core.op_table import ops_table
 from perfscope.core.ops import Attention, Conv2d, Copy, DType, Elementwise, Kernel, Matmul, Moe, Op
@@ -94,6 +95,8 @@ class Work:
     """The ``flops``, ``dram_bytes`` and ``precision`` of the activities that only counters describe."""
     opaque: NDArray[np.bool_]
     """Which activities are custom kernels of which only the bytes are known."""
+    fused: NDArray[np.bool_]
+    """Which activities are kernels whose fusion by torch.compile was estimated."""
 
     @staticmethod
     def of(run: Run) -> "Work":
@@ -118,13 +121,15 @@ class Work:
         kind = np.where(job >= 0, job, len(jobs) + 1 + activities.name.cat.codes.to_numpy("int64"))
         is_custom = ~run.operators.name.astype(str).str.startswith("aten::")
         opaque = np.append(is_custom & run.operators.flops.isna() & run.operators.dram_bytes.notna(), False)[operator]
-        return Work(Jobs.of(jobs), job, kind, execution, counted[["flops", "dram_bytes", "precision"]], opaque)
+        fused = np.append(run.operators.name.astype(str).str.startswith(COMPILED), False)[operator]
+        return Work(Jobs.of(jobs), job, kind, execution, counted[["flops", "dram_bytes", "precision"]], opaque, fused)
 
     def forecast(self, forecaster: Forecaster) -> pd.DataFrame:
         """The forecast of each activity's job."""
         rows = self.jobs.forecast(forecaster).reindex(self.job).reset_index(drop=True)
         rows.loc[self.opaque, ["time_low_s", "energy_low_j"]] /= _OPAQUE_FASTER
         rows.loc[self.opaque, ["time_high_s", "energy_high_j"]] *= _OPAQUE_SLOWER
+        rows = widened(rows, np.where(self.fused, WIDENING, 1.0))
         return rows.assign(extrapolated=rows.extrapolated.eq(True))
 
     def total(self, forecasts: pd.DataFrame, shared: float) -> Estimate:

@@ -21,7 +21,7 @@ def memory_figures(run: Run, peak_bytes: float | None, provenance: Provenance) -
     reason = (
         "No nn.Module or optimiser showed which tensors are weights."
         if "virtual" in run.info.collectors
-        else "Sensors give only the total. `perfscope profile --virtual GPU` splits it."
+        else "It was not seen in this run. `perfscope profile --virtual GPU` gives every part."
     )
     memory["missing"] = {key: reason for key, value in parts.items() if value is None}
     memory["missing"] |= {

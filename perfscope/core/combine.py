@@ -95,7 +95,9 @@ def _merge(first: RunInfo, second: RunInfo) -> RunInfo:
         program_exit_status=next(iter(_known(first.program_exit_status, second.program_exit_status)), None),
         windows=first.windows + second.windows,
         peak_memory_bytes=max(_known(first.peak_memory_bytes, second.peak_memory_bytes), default=None),
-        memory_parts_bytes=first.memory_parts_bytes or second.memory_parts_bytes,
+        memory_parts_bytes=max(
+            first.memory_parts_bytes, second.memory_parts_bytes, key=lambda parts: sum(parts.values())
+        ),
         complete=first.complete and second.complete,
         warnings=_distinct(first.warnings + second.warnings),
         missing=second.missing | first.missing,

@@ -74,3 +74,9 @@ def test_every_parameter_gets_its_gradient_from_the_same_products(cases):
 
 def test_the_user_is_told_that_fusion_is_an_estimate(cases):
     assert "estimate" in warning(cases.run, "torch.compile (compiled.py:")
+
+
+def test_a_fused_kernel_has_a_wider_interval_than_an_eager_one_of_its_size(cases):
+    fused, eager = (cases.run.forecasts.loc[cases.work(case).index[0]] for case in ("pointwise_chain", "switched_off"))
+    eager_width = eager.time_high_s / eager.time_low_s
+    assert fused.time_high_s / fused.time_low_s == pytest.approx(1.25**2 * eager_width, rel=0.1)

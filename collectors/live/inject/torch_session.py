@@ -13,6 +13,7 @@ import sys
 import threading
 import time
 import weakref
+from contextlib import suppress
 from types import FrameType
 from typing import Any
 
@@ -20,6 +21,7 @@ from . import main_thread
 from .driver import Driver
 from .kineto import KinetoRecorder, await_launched_work
 from .session import DRAIN_S, Session
+from .torch_memory import memory_parts_bytes
 from .torch_work import WorkMeter, files_of
 
 _STEP_WAIT_S = 5.0
@@ -28,6 +30,8 @@ _PAUSE_FULLNESS = 2.0
 _THREAD_EVIDENCE = 5
 """Ticks of work that show which thread does it."""
 _IGNORED_STEPS = 16
+_WEIGHED_AT_STEP = 2
+"""By then every optimiser has made its state."""
 _PROFILER_FILES = ("/torch/autograd/profiler.py", "/torch/profiler/profiler.py")
 _BACKWARD_FILES = ("/torch/autograd/__init__.py", "/torch/autograd/graph.py")
 
@@ -46,6 +50,8 @@ class TorchSession(Session):
         self._optimizer: int | None = None
         self._other_steps = self._steps_seen = 0
         self._step_ends_ns: list[int] = []
+        self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._memory_parts_bytes: dict[str, int] = {}
         self._due_since_s: float | None = None
         self._open_ranges: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -140,6 +146,7 @@ class TorchSession(Session):
         return {
             "end_ns": end_ns,
             "step_ends_ns": [end for end in self._step_ends_ns if end <= end_ns],
+            "memory_parts_bytes": self._memory_parts_bytes,
             "missed_threads": off_main and not recorder.all_threads,
         }
 
@@ -158,12 +165,17 @@ class TorchSession(Session):
     def _on_step(self, optimizer: object) -> None:
         if self._ending or self._capturing or self.policy.finished:
             return
+        if self.policy.steps < _WEIGHED_AT_STEP:
+            self._optimizers.add(optimizer)
         # With several optimisers, one of them marks the steps, for as long as it keeps stepping.
         if self._optimizer not in (None, id(optimizer)) and self._other_steps < _IGNORED_STEPS:
             self._other_steps += 1
             return
         self._optimizer, self._other_steps = id(optimizer), 0
         self.policy.steps += 1
+        if self.policy.steps == _WEIGHED_AT_STEP:
+            with suppress(Exception):  # An unusual optimiser or tensor must not cost the trace.
+                self._memory_parts_bytes = memory_parts_bytes(self._torch, self._optimizers)
         if self._recorder is None:
             self._step_ends_ns.clear()
         self._step_ends_ns.append(time.time_ns())

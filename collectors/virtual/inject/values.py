@@ -115,7 +115,7 @@ def _compute(call: Call, written: list[Any], outputs: list[Any]) -> bool:
         result = real.run()
         for output, values in zip(outputs, real.written() if written else tensors_in([result])):
             store(output, values.clone() if written else values, guessed=guessed)
-    except (RuntimeError, IndexError):  # the CPU lacks this kernel, or a placeholder is out of range
+    except Exception:  # the CPU lacks this kernel, or a placeholder is out of range
         return False
     finally:
         if random_state is not None:  # a GPU has its own generator: the CPU's must go on as if nothing had happened

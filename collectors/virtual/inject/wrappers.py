@@ -15,8 +15,8 @@ from .failures import Unsupported
 from .journal import journal, script_line
 
 _FUSION_IS_ESTIMATED = (
-    "The kernels of torch.compile ({place}) are an estimate of how Inductor fuses these operators. "
-    "The peak of memory is the eager one, which is usually higher."
+    "The kernels of torch.compile ({place}) are an estimate of how Inductor fuses these operators, so their intervals "
+    "are wider. The peak of memory is the eager one, which is usually higher."
 )
 _OTHER_BACKEND = "torch.compile's backend {backend} ({place}) is not modelled, so these are the eager operators."
 _EAGER_BACKENDS = ("eager", "aot_eager", "cudagraphs")
