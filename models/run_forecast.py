@@ -14,7 +14,8 @@ from perfscope.core.tables import make_table
 from perfscope.models.forecaster import ENERGY, POWER, TIME, Forecaster
 from perfscope.models.programs.work import Jobs, Work, operator_jobs
 
-DEVICE_ONLY = "Times and energy are the GPU's alone, as in a CUDA graph. `perfscope predict RUN` adds the host's."
+_DEVICE_ONLY = "Times and energy are the GPU's alone"
+"""Stored virtual runs may hold a warning that starts like this."""
 _NOTABLE_SHARE = 0.02
 _TRIVIAL_S = 10e-6
 """A kernel this short takes little more than its launch, whatever it does."""
@@ -52,7 +53,7 @@ def forecast_run(
 
 def is_about_forecast(warning: str) -> bool:
     """Whether `forecast_run` added this warning, which then holds for one card only."""
-    return warning == DEVICE_ONLY or warning.startswith(_CALIBRATED) or _SOME_LAUNCHES in warning
+    return warning.startswith((_DEVICE_ONLY, _CALIBRATED)) or _SOME_LAUNCHES in warning
 
 
 def cautions(run: Run, forecaster: Forecaster) -> Iterator[str]:

@@ -71,7 +71,7 @@ def _steps_by_backward_pass(activities: pd.DataFrame) -> tuple[Any, Any]:
     in_model = activities.module.notna() & ~backward
     after_backward = backward.astype(float).where(backward | in_model).ffill() == 1
     step = (in_model & after_backward.shift(fill_value=False)).cumsum()
-    trains = backward.groupby(step).transform("any") & in_model.any()
+    trains = backward.groupby(step).transform("any") & bool(in_model.any())
     updates = trains & after_backward & ~backward
     return step.where(trains), activities.phase.astype(object).mask(updates, "optimizer")
 
