@@ -115,6 +115,7 @@ def _invocations_of_top_shapes(launches: pd.DataFrame) -> tuple[int, ...]:
     first_three = shapes.head(3).groupby(["name", "shape"]).invocation
     second = shapes.head(2).groupby(["name", "shape"]).invocation.last().loc[by_time]
     leading = second.groupby(level="name", sort=False).head(1)  # each kernel's top shape comes before any other
-    wanted = dict.fromkeys(int(n) for n in (*leading, 2, *second, *first_three.last().loc[by_time]))
+    by_shape = [2] if (shapes.size() > 1).any() else []
+    wanted = dict.fromkeys(int(n) for n in (*leading, *by_shape, *second, *first_three.last().loc[by_time]))
     room = max(1, MAX_LAUNCHES // len(launches.drop_duplicates(["rank", "name"])))
     return tuple(sorted(list(wanted)[:room]))

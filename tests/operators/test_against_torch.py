@@ -113,7 +113,8 @@ def test_matrix_flops_equal_pytorchs_counter(case):
     assert matrix_flops(calls_of(COUNTED[case])) == counter.get_total_flops() > 0
 
 
-ATTENTION_FORMS = [name for name in _RULES if "attention" in name]
+# Names with a namespace of their own are not ATen's, and have no schema.
+ATTENTION_FORMS = [name for name in _RULES if "attention" in name and "::" not in name]
 
 
 @pytest.mark.parametrize("name", ATTENTION_FORMS)
