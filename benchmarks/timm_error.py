@@ -59,11 +59,12 @@ def measurements(folder, names):
 
 
 def forecasts(table):
-    """The time of each batch in ms, with its interval."""
+    """The time of each batch in ms, after its interval and before the derated roofline's time."""
     import numpy as np
 
     from perfscope.collectors.live.tracer import Launch
     from perfscope.core.catalogue import find_gpu
+    from perfscope.models.roofline import operator_times_s
     from perfscope.workflows.virtual import profile_virtual
 
     cases = table[["model", "mode", "infer_img_size", "infer_batch_size"]].to_numpy().tolist()
@@ -71,12 +72,14 @@ def forecasts(table):
     run = profile_virtual(program, find_gpu("rtx-4090"), stdout_to_stderr=True)
     marks = np.flatnonzero(run.activities.name == MARK).reshape(len(cases), 2)
     times = run.forecasts[["time_low_s", "time_high_s"]].assign(time_s=run.activities.time_s)
+    by_operator = np.append(operator_times_s(run.operators, find_gpu("rtx-4090")), np.nan)
+    times["roofline_s"] = by_operator[run.activities.operator.fillna(-1)]
     return np.array([times.iloc[start + 1 : end].sum() for start, end in marks]) * 1e3
 
 
 def main(folder, models="held-out"):
     table = measurements(Path(folder), (DEVELOPMENT if models == "development" else HELD_OUT).split())
-    table[["low", "high", "forecast"]] = forecasts(table)
+    table[["low", "high", "forecast", "roofline"]] = forecasts(table)
     table["error"] = table.forecast / table.infer_step_time - 1
     table["covered"] = table.infer_step_time.between(table.low, table.high)
     shown = ["mode", "model", "infer_batch_size", "infer_step_time", "forecast", "low", "high", "error", "covered"]
@@ -85,9 +88,11 @@ def main(folder, models="held-out"):
     for mode, rows in table.groupby("mode"):
         error, covered = rows.error.abs().median(), rows.covered.mean()
         width = (rows.high / rows.low).median()
+        baseline = (rows.roofline / rows.infer_step_time - 1).abs().median()
         print(
             f"{mode}: {len(rows)} models, median error {error:.1%} (signed {rows.error.median():+.1%}), "
-            f"{covered:.0%} covered, by intervals whose ends are {width:.1f} times apart"
+            f"{covered:.0%} covered, by intervals whose ends are {width:.1f} times apart; "
+            f"derated roofline {baseline:.1%}"
         )
         missed |= error > 0.15 or covered < 0.8
     return missed
