@@ -66,7 +66,8 @@ def other_warnings(report: Report) -> list[str]:
     """The warnings, less those that `summary` has already given."""
     said = dict(summary(report)).get("Work", "")
     reasons = [reason for reason in report.run.info.missing.values() if reason in said]
-    others = [warning for warning in report.warnings if warning != out_of_memory(report.run)]
+    headline = out_of_memory(report.run)
+    others = [warning for warning in report.warnings if warning != headline]
     return [w for w in others if not w.startswith(NO_KERNELS) and not w.endswith(tuple(reasons))]
 
 

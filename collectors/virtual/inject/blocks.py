@@ -101,6 +101,11 @@ def tensors_in(items: Iterable[Any]) -> list[Any]:
     return found
 
 
+def describe_tensor(tensor: Any) -> dict[str, Any]:
+    """As the journal holds it."""
+    return {"shape": list(tensor.shape), "dtype": str(tensor.dtype)[len("torch.") :], "strides": tensor.stride()}
+
+
 def view_of(storage: Any, like: Any) -> Any:
     """A host tensor over ``storage`` with the type and layout of ``like``."""
     return torch.empty(0, dtype=like.dtype).set_(storage, like.storage_offset(), like.shape, like.stride())

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from . import fused, host, internals, mistakes, regions, values
-from .blocks import CPU, META, block_of, on_gpu, put_on_gpu, tensors_in
+from .blocks import CPU, META, block_of, describe_tensor, on_gpu, put_on_gpu, tensors_in
 from .call import Call, aten_names
 from .journal import journal
 
@@ -242,7 +242,7 @@ def _record(call: Call, result: Any) -> None:
 
 def _describe(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
-        return {"shape": list(value.shape), "dtype": str(value.dtype)[len("torch.") :], "strides": value.stride()}
+        return describe_tensor(value)
     if isinstance(value, (list, tuple)):
         return [_describe(item) for item in value]
     return value if isinstance(value, (bool, int, float, str)) else None

@@ -36,8 +36,6 @@ class Journal:
         self.resettable_peak_bytes = 0
         self.capture: list[int] | None = None
         """While a CUDA graph is captured, work goes here and does not run."""
-        self.used = False
-        """Something has been put on the GPU, so placeholders may be about."""
         self.ledger = Ledger()
         self.place: Callable[[], Place] = lambda: (None, None)
         """Where the program is now. `places` sets it."""
@@ -117,7 +115,6 @@ class Journal:
 
     def allocate(self, size: int, part: str = ACTIVATIONS) -> None:
         """A negative size frees memory."""
-        self.used = True
         self.ledger.add(part, size)
         self.allocated_bytes += size
         self.resettable_peak_bytes = max(self.resettable_peak_bytes, self.allocated_bytes)

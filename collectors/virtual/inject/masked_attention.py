@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from . import internals, opaque, regions
+from .blocks import describe_tensor
 from .call import Call
 
 
@@ -66,5 +67,5 @@ def _record(name: str, reads: list[Any], writes: list[Any], problem: Problem) ->
             Call(torch.ops.aten.scaled_dot_product_attention.default, tuple(reads), {}),
             writes,
             (name, opaque.layouts(operands), problem),
-            lambda: {**opaque.description(name, []), "inputs": [*map(opaque.describe, operands), *problem]},
+            lambda: {**opaque.description(name, []), "inputs": [*map(describe_tensor, operands), *problem]},
         )

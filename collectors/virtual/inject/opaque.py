@@ -6,10 +6,8 @@ import contextlib
 import threading
 from typing import Any, Hashable, Iterator, Sequence
 
-import torch
-
 from . import internals, regions, values
-from .blocks import block_of, on_gpu, tensors_in
+from .blocks import block_of, describe_tensor, on_gpu, tensors_in
 from .journal import journal
 
 # An operator is given bytes only if it has an output, and which tensors a custom kernel writes is unknown.
@@ -35,12 +33,8 @@ def layouts(tensors: Sequence[Any]) -> tuple[Hashable, ...]:
         return tuple([(tensor.shape, tensor.stride(), tensor.dtype) for tensor in tensors])
 
 
-def describe(tensor: torch.Tensor) -> dict[str, Any]:
-    return {"shape": list(tensor.shape), "dtype": str(tensor.dtype)[len("torch.") :], "strides": tensor.stride()}
-
-
 def description(name: str, tensors: Sequence[Any]) -> dict[str, Any]:
-    return {"operator": name, "inputs": list(map(describe, tensors)), "outputs": [_NO_OUTPUT], "tf32": False}
+    return {"operator": name, "inputs": list(map(describe_tensor, tensors)), "outputs": [_NO_OUTPUT], "tf32": False}
 
 
 def record(name: str, tensors: Sequence[Any], key: Hashable = None, **extra: Any) -> None:
