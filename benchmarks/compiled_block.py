@@ -67,7 +67,7 @@ def inductor_kernels():
 def estimated_kernels():
     from perfscope.collectors.live.tracer import Launch
     from perfscope.core.catalogue import find_gpu
-    from perfscope.workflows.virtual import profile_virtual
+    from perfscope.workflows.profiling.virtual import profile_virtual
 
     program = Launch([sys.executable, __file__, "cuda"], dict(os.environ))
     operators = profile_virtual(program, find_gpu("h100"), stdout_to_stderr=True).operators

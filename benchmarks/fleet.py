@@ -16,8 +16,8 @@ from statistics import mean
 
 from distributed import LocalCluster
 
-from perfscope.workflows.benches import replay_bench
-from perfscope.workflows.tune import Plan, tune
+from perfscope.workflows.searching.benches import replay_bench
+from perfscope.workflows.searching.tune import Plan, tune
 
 BUDGET, SEEDS = 96, 3
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}

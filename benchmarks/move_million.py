@@ -13,7 +13,7 @@ from perfscope.core.catalogue import find_gpu
 from perfscope.core.run import Device, Run, RunInfo
 from perfscope.core.tables import make_table
 from perfscope.models.forecaster import Forecaster
-from perfscope.workflows.move import Mover
+from perfscope.workflows.forecasting.move import Mover
 
 LAUNCHES = 1_000_000
 

@@ -17,8 +17,8 @@ from perfscope import datasets
 from perfscope.datasets import splits
 from perfscope.models.runtime.cards import cards_of
 from perfscope.models.runtime.constants import fit_constants
+from perfscope.models.runtime.families.matmul import MatmulFamily
 from perfscope.models.runtime.inputs import Scaler, features_of
-from perfscope.models.runtime.matmul import MatmulFamily
 
 UNSEEN = [["a100-sxm4-80gb", "b300"], ["l40s", "h200-sxm", "gb200"], ["rtx-pro-6000-server", "h100-sxm", "b200"]]
 

@@ -1,6 +1,6 @@
 """Count again the measurements that Optuna and Kernel Tuner need, for `perfscope evaluate search` to print.
 
-python benchmarks/search_baselines.py TABLE... > perfscope/workflows/search_baselines.json
+python benchmarks/search_baselines.py TABLE... > perfscope/surrogate/evaluation/baselines.json
 """
 
 import json
@@ -8,9 +8,9 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
+from perfscope.surrogate.evaluation.baselines import SEEDS, fingerprint, tuners
 from perfscope.surrogate.history import read_table
 from perfscope.surrogate.replay import is_flat
-from perfscope.workflows.search_baselines import SEEDS, fingerprint, tuners
 
 lines = []
 for path in map(Path, sys.argv[1:]):

@@ -65,7 +65,7 @@ def forecasts(table):
     from perfscope.collectors.live.tracer import Launch
     from perfscope.core.catalogue import find_gpu
     from perfscope.models.roofline import operator_times_s
-    from perfscope.workflows.virtual import profile_virtual
+    from perfscope.workflows.profiling.virtual import profile_virtual
 
     cases = table[["model", "mode", "infer_img_size", "infer_batch_size"]].to_numpy().tolist()
     program = Launch([sys.executable, __file__, "--run", json.dumps(cases)], dict(os.environ))

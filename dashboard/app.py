@@ -20,7 +20,7 @@ from perfscope.dashboard.pages.runs import RunsPage
 from perfscope.dashboard.pages.search import SearchPage
 from perfscope.dashboard.transfers import add_routes
 from perfscope.dashboard.widgets import Child, attributes, legend, problem
-from perfscope.workflows.shelf import Shelf
+from perfscope.workflows.runs.shelf import Shelf
 
 PAGES: dict[str, type[Page]] = {
     "/runs": RunsPage,

@@ -11,7 +11,7 @@ from perfscope.dashboard.address import Address
 from perfscope.dashboard.figures.style import graph
 from perfscope.dashboard.table import Sheet
 from perfscope.dashboard.widgets import Child, problem
-from perfscope.workflows.shelf import Shelf
+from perfscope.workflows.runs.shelf import Shelf
 
 
 @dataclass(frozen=True)

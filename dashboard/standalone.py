@@ -20,7 +20,7 @@ from perfscope.dashboard.pages import run_parts
 from perfscope.dashboard.widgets import Child, card, heading, hint, legend, notes
 from perfscope.views.layout import one_line
 from perfscope.views.rows import View
-from perfscope.workflows.shelf import OpenRun
+from perfscope.workflows.runs.shelf import OpenRun
 
 _START = '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8"><meta name="generator" content="perfscope">'
 _ROWS = 30

@@ -9,9 +9,9 @@ from perfscope.core.errors import InputError, PerfscopeError
 from perfscope.dashboard.address import Address, url
 from perfscope.dashboard.page import Page
 from perfscope.dashboard.standalone import html_report
-from perfscope.workflows import pasted
-from perfscope.workflows.example import example_candidates, example_run
-from perfscope.workflows.shelf import Shelf, import_uploads
+from perfscope.workflows.runs.example import example_candidates, example_run
+from perfscope.workflows.runs.shelf import Shelf, import_uploads
+from perfscope.workflows.searching import pasted
 
 MAX_UPLOAD_BYTES = 2 << 30
 _OWN_PAGE = "X-Perfscope"

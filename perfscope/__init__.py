@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from perfscope.core.run import Run
     from perfscope.surrogate.llm.forecaster import LlmForecaster
     from perfscope.surrogate.search import Surrogate
-    from perfscope.workflows.in_process import profile
-    from perfscope.workflows.predict import predict
-    from perfscope.workflows.results import load
+    from perfscope.workflows.forecasting.predict import predict
+    from perfscope.workflows.profiling.in_process import profile
+    from perfscope.workflows.runs.results import load
 
 __version__ = "0.1.0"
 __all__ = [
@@ -43,9 +43,9 @@ _HOMES = {
     "PerfscopeError": "core.errors",
     "Run": "core.run",
     "Surrogate": "surrogate.search",
-    "load": "workflows.results",
-    "predict": "workflows.predict",
-    "profile": "workflows.in_process",
+    "load": "workflows.runs.results",
+    "predict": "workflows.forecasting.predict",
+    "profile": "workflows.profiling.in_process",
 }
 
 

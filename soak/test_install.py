@@ -27,7 +27,11 @@ NEEDING = {
     "llm": "train llm table.jsonl --examples 8 --held-out 4 --steps 1",
     "mcp": "mcp",
 }
-IMPORTS = {"cupti": "cupti", "datasets": "pyarrow.parquet", "cluster": "distributed, perfscope.workflows.fleet"}
+IMPORTS = {
+    "cupti": "cupti",
+    "datasets": "pyarrow.parquet",
+    "cluster": "distributed, perfscope.workflows.searching.fleet",
+}
 UNIX_ONLY = ("fcntl", "resource", "termios", "pwd", "grp")
 
 

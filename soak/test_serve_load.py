@@ -15,7 +15,7 @@ import httpx
 import pytest
 
 from perfscope.server.open_searches import MAX_OPEN_SEARCHES
-from perfscope.workflows.searches import open_search
+from perfscope.workflows.searching.searches import open_search
 from soak.support import ROUNDS, Server, http_client
 
 CANDIDATES = [{"id": f"{x}-{y}", "params": {"x": x, "y": y}} for x in range(20) for y in range(10)]

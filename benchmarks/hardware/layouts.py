@@ -16,7 +16,7 @@ from perfscope.collectors.harness.wire import Failure
 from perfscope.collectors.harness.worker import Worker
 from perfscope.core.errors import PerfscopeError
 from perfscope.core.ops import Op
-from perfscope.workflows.sweep import refuse_busy
+from perfscope.workflows.measuring.sweep import refuse_busy
 
 LAYOUTS = ("contiguous", "strided", "transposed", "broadcast", "unaligned")
 OPS: list[dict[str, Any]] = [

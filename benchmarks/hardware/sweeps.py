@@ -10,7 +10,7 @@ from benchmarks.hardware.layouts import read_rows
 from benchmarks.hardware.steps import ROOT, Bench, Outcome, Part, Step
 from perfscope.analysis.units import quantity
 from perfscope.collectors.harness.target import find_target
-from perfscope.workflows.sweep import default_ops
+from perfscope.workflows.measuring.sweep import default_ops
 
 _SHAPES = 6
 """Of each family and data type. A shape's power takes two seconds."""

@@ -13,7 +13,7 @@ from perfscope.dashboard.figures.style import graph
 from perfscope.dashboard.page import Page, Part
 from perfscope.dashboard.table import Column, Sheet
 from perfscope.dashboard.widgets import Child, Record, card, change, heading, hint, number, scaled, tabs
-from perfscope.workflows.accuracy import shipped_accuracy
+from perfscope.workflows.modelling.accuracy import shipped_accuracy
 
 _INTERVALS = (
     "Covered is the share of measurements inside their 90% interval, and width is the intervals' median high / low."

@@ -17,7 +17,7 @@ from perfscope.dashboard.page import Page, Part
 from perfscope.dashboard.table import Column, Sheet
 from perfscope.dashboard.widgets import Child, Record, button, card, heading, hint, long_name, notes, scaled, tile
 from perfscope.views.layout import one_line
-from perfscope.workflows.compare import compare_runs, roofline_pairs
+from perfscope.workflows.runs.compare import compare_runs, roofline_pairs
 
 _SHOWN = 12
 _LEVEL = f"{CONFIDENCE:.0%}"

@@ -17,9 +17,9 @@ from perfscope.dashboard.pages.forecast_forms import FORMS, Figures, Form
 from perfscope.dashboard.table import Column, Sheet
 from perfscope.dashboard.widgets import Child, Record, attributes, card, heading, hint, notes
 from perfscope.models.forecaster import Setting
-from perfscope.workflows import what_if
-from perfscope.workflows.inline import inline_gpus
-from perfscope.workflows.shelf import Shelf
+from perfscope.workflows.forecasting import what_if
+from perfscope.workflows.forecasting.inline import inline_gpus
+from perfscope.workflows.runs.shelf import Shelf
 
 _GPUS = ("l40s", "a100-sxm4-80gb", "h100-sxm", "b200")
 _POWER = "power_limit"

@@ -5,19 +5,19 @@ from typing import Any, ClassVar, get_args
 
 from dash import html
 
+from perfscope.collectors.model_configs.built_in import KNOWN_LLMS
 from perfscope.core.errors import InputError
 from perfscope.core.ops import DType
 from perfscope.dashboard import fields
 from perfscope.dashboard.address import Address
 from perfscope.dashboard.widgets import Child
 from perfscope.models.serving.engines import DEFAULT_ENGINE, ENGINES
-from perfscope.workflows.inline import inline_gpus
-from perfscope.workflows.known_llms import KNOWN_LLMS
-from perfscope.workflows.move import Mover
-from perfscope.workflows.op_list import POSITIONAL
-from perfscope.workflows.pasted import pasted_config, pasted_text
-from perfscope.workflows.shelf import Shelf
-from perfscope.workflows.what_if import Question, llm_question, op_question, run_question
+from perfscope.workflows.forecasting.inline import inline_gpus
+from perfscope.workflows.forecasting.move import Mover
+from perfscope.workflows.forecasting.op_list import POSITIONAL
+from perfscope.workflows.forecasting.what_if import Question, llm_question, op_question, run_question
+from perfscope.workflows.runs.shelf import Shelf
+from perfscope.workflows.searching.pasted import pasted_config, pasted_text
 
 Figures = Mapping[str, tuple[str, str]]
 """Labels and units, by a record's keys."""

@@ -16,10 +16,10 @@ from perfscope.dashboard.figures.style import graph
 from perfscope.dashboard.page import Page, Part
 from perfscope.dashboard.pages.ranking import OBJECTIVES, candidate_panel, ranked_record, ranking_sheet
 from perfscope.dashboard.widgets import Child, card, change, heading, hint, notes, scaled
-from perfscope.workflows.inline import inline_gpus
-from perfscope.workflows.pasted import pasted_candidates, pasted_name, pasted_ranking, pasted_text
-from perfscope.workflows.rank import Ranking
-from perfscope.workflows.searches import list_searches
+from perfscope.workflows.forecasting.inline import inline_gpus
+from perfscope.workflows.searching.pasted import pasted_candidates, pasted_name, pasted_ranking, pasted_text
+from perfscope.workflows.searching.rank import Ranking
+from perfscope.workflows.searching.searches import list_searches
 
 _GPU = "h100-sxm"
 _LEADERS, _SEARCHES = 10, 30

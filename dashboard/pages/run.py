@@ -15,7 +15,7 @@ from perfscope.dashboard.pages import run_parts
 from perfscope.dashboard.pages.kernel import kernel_panel
 from perfscope.dashboard.widgets import Child, button, card, change, heading, hint, notes, scaled, tabs
 from perfscope.views.rows import View
-from perfscope.workflows.shelf import OpenRun
+from perfscope.workflows.runs.shelf import OpenRun
 
 _SHORTEST_S = 1e-8
 _HOW = "Drag to zoom, and double-click for the whole. With many launches in view, a bar is a slice's busy share."

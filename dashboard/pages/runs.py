@@ -12,7 +12,7 @@ from perfscope.dashboard.page import Page, Part
 from perfscope.dashboard.table import Column, Sheet
 from perfscope.dashboard.widgets import Child, Record, card, heading, hint, notes
 from perfscope.views.layout import one_line
-from perfscope.workflows.list_runs import RunEntry
+from perfscope.workflows.runs.list_runs import RunEntry
 
 _FORMATS = (
     "PyTorch traces, Nsight Systems and Nsight Compute reports and exports, power logs, NVBench and CUTLASS results, "

@@ -14,7 +14,7 @@ from perfscope.dashboard.page import Page, Part
 from perfscope.dashboard.pages.ranking import OBJECTIVES, ranking_sheet
 from perfscope.dashboard.table import Column, Sheet
 from perfscope.dashboard.widgets import Child, Record, candidate_name, card, heading, hint, tabs, tile
-from perfscope.workflows.searches import Search, open_search
+from perfscope.workflows.searching.searches import Search, open_search
 
 _POLL_MS = 1500
 _VIEWS = {"measurements": "Measurements", "ranking": "Ranking now"}

@@ -3,7 +3,7 @@
 from perfscope.datasets import splits
 from perfscope.models.evaluation.folds import BLACKWELL, CALIBRATED, GPU, SHAPE, Folds, pool_of, standard_scores
 from perfscope.models.evaluation.scores import Score
-from perfscope.models.runtime.attention import AttentionFamily
+from perfscope.models.runtime.families.attention import AttentionFamily
 
 _TARGETS = {
     "prefill": {SHAPE: (0.04, 0.057), GPU: (0.13, 0.170), CALIBRATED: (0.08, 0.097), BLACKWELL: (0.16, 0.193)},

@@ -8,8 +8,8 @@ from perfscope import datasets
 from perfscope.models.evaluation.folds import ROOFLINE, Folds, pool_of, results
 from perfscope.models.evaluation.scores import Score, score
 from perfscope.models.runtime import RuntimeModel
-from perfscope.models.runtime.conv import ConvFamily
-from perfscope.models.runtime.matmul import MatmulFamily
+from perfscope.models.runtime.families.conv import ConvFamily
+from perfscope.models.runtime.families.matmul import MatmulFamily
 
 _SOURCE = "unseen source"
 _BEFORE_AMPERE = ("p4", "p100-pcie-16gb", "t4", "v100-pcie-32gb")

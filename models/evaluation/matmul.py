@@ -4,8 +4,8 @@ from perfscope import datasets
 from perfscope.datasets import splits
 from perfscope.models.evaluation.folds import BLACKWELL, CALIBRATED, GPU, SHAPE, Folds, pool_of, standard_scores
 from perfscope.models.evaluation.scores import Score, score
-from perfscope.models.runtime.conv import ConvFamily
-from perfscope.models.runtime.matmul import MatmulFamily
+from perfscope.models.runtime.families.conv import ConvFamily
+from perfscope.models.runtime.families.matmul import MatmulFamily
 
 _BENCHMARKS = {"bf16 GEMM": "gemm", "FP32 linear": "linear", "FP32 bmm": "bmm"}
 _TARGETS = {

@@ -11,9 +11,9 @@ from perfscope.datasets import splits
 from perfscope.models.evaluation.folds import GPU, SHAPE, Folds, pool_of, results
 from perfscope.models.evaluation.scores import Score, score
 from perfscope.models.runtime import RuntimeModel
-from perfscope.models.runtime.moe import MoeFamily
-from perfscope.models.runtime.transfers import CollectiveFamily
-from perfscope.models.runtime.vector import ElementwiseFamily, RowFamily
+from perfscope.models.runtime.families.moe import MoeFamily
+from perfscope.models.runtime.families.transfers import CollectiveFamily
+from perfscope.models.runtime.families.vector import ElementwiseFamily, RowFamily
 
 _SERVER_FOLDS = (("a100-sxm4-80gb",), splits.FAMILIES["hopper"], ("l40s",))
 _OLDER_FOLDS = (("t4",), ("a100-pcie-40gb", "a100-pcie-80gb"), ("v100-pcie-32gb",))

@@ -11,7 +11,7 @@ from perfscope.models.forecaster import Forecaster
 from perfscope.models.power.evidence import Evidence
 from perfscope.models.power.fit import fit_power
 from perfscope.models.runtime import RuntimeModel
-from perfscope.models.runtime.families import FAMILIES
+from perfscope.models.runtime.families.registry import FAMILIES
 from perfscope.models.runtime.training import training_pool
 from perfscope.models.serving.fit import FIGURES, Sample, fit_sample
 from perfscope.models.serving.intervals import ends_of

@@ -18,7 +18,7 @@ from perfscope.models.kernels.machine import SCHEDULERS, Machine
 from perfscope.models.kernels.timing import Timing, timing_of
 from perfscope.models.power import forecast_power, nearest_clock_hz
 from perfscope.models.runtime.cards import cards_of
-from perfscope.models.runtime.throttle import sustained_share
+from perfscope.models.runtime.families.throttle import sustained_share
 
 _OTHER_WORK, _TENSOR_WORK = 0.35, 1.3
 """What other instructions and DRAM, and tensor cores, draw while busy, beside FP32 multiply-adds."""

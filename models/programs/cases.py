@@ -17,7 +17,7 @@ from perfscope.models.programs.constants import ProgramModel
 from perfscope.models.programs.transfer import transfer
 from perfscope.models.programs.work import Work
 from perfscope.models.runtime import RuntimeModel
-from perfscope.models.runtime.families import FAMILIES
+from perfscope.models.runtime.families.registry import FAMILIES
 from perfscope.models.runtime.training import training_pool
 
 TRAINING_GPUS = ("p4", "p100-pcie-16gb", "v100-pcie-32gb", "t4", "a100-pcie-40gb")

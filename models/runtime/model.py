@@ -17,7 +17,7 @@ from perfscope.core.errors import InputError
 from perfscope.core.gpu import Gpu
 from perfscope.models.runtime.adjustment import Adjustment
 from perfscope.models.runtime.constants import priors_of
-from perfscope.models.runtime.families import FAMILIES
+from perfscope.models.runtime.families.registry import FAMILIES
 from perfscope.models.runtime.family import Constants, Family, column
 from perfscope.models.runtime.family_model import Account, FamilyModel
 from perfscope.models.runtime.host import HOST_HALF_WIDTH, with_host

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from perfscope.models.runtime.cards import Cards, Floats
-from perfscope.models.runtime.throttle import watts_per_sm_ghz
+from perfscope.models.runtime.families.throttle import watts_per_sm_ghz
 
 _ARCHITECTURE_SHARE, _TWIN_SHARE = 0.4, 0.45
 """Of what is particular to a card. The rest belongs to the one machine that was measured."""

@@ -38,7 +38,7 @@ def calibrate(
     from perfscope.core.gpu import Gpu
     from perfscope.views.layout import WIDTH
     from perfscope.views.measure import ceilings_report
-    from perfscope.workflows import calibrate as workflow
+    from perfscope.workflows.modelling import calibrate as workflow
 
     if remove is not None:
         name = workflow.remove_calibration(remove)
@@ -50,7 +50,7 @@ def calibrate(
     measured: list[tuple[Ceilings, Gpu | None]] = []
     if measure:
         from perfscope.collectors.harness.options import Options
-        from perfscope.workflows.calibrate_device import calibrate_device
+        from perfscope.workflows.modelling.calibrate_device import calibrate_device
 
         card, ceilings, calibrations, warnings = calibrate_device(Options(device=device or "cuda").device, gpu, say)
         measured = [(ceilings, card)]

@@ -52,10 +52,10 @@ def choose(
     perfscope choose llm Qwen/Qwen3-8B --rate 20 --max-itl 40ms --prices prices.csv
     """
     from perfscope.views.choose import terminal_choice
-    from perfscope.workflows.choose import choose_for_run
-    from perfscope.workflows.choose_llm import TENSOR_PARALLEL, choose_for_llm
-    from perfscope.workflows.choose_request import Kind, Request, kinds_of
-    from perfscope.workflows.llm import LlmWorkload
+    from perfscope.workflows.choosing.choose import choose_for_run
+    from perfscope.workflows.choosing.llm import TENSOR_PARALLEL, choose_for_llm
+    from perfscope.workflows.choosing.request import Kind, Request, kinds_of
+    from perfscope.workflows.forecasting.llm import LlmWorkload
 
     is_llm = what[0] == "llm"
     if len(what) != 1 + is_llm:

@@ -18,7 +18,7 @@ app = typer.Typer(
 @app.command("list")
 def list_(as_json: JsonFlag = False) -> None:
     """List the public data sets and your own."""
-    from perfscope.workflows.datasets import list_datasets
+    from perfscope.workflows.modelling.datasets import list_datasets
 
     datasets, warnings = list_datasets()
     if as_json:
@@ -71,7 +71,7 @@ def fetch(
 @app.command()
 def show(name: Annotated[str, typer.Argument(metavar="NAME")], as_json: JsonFlag = False) -> None:
     """Describe a data set: its origin, what it holds and what was left out."""
-    from perfscope.workflows.datasets import describe_dataset
+    from perfscope.workflows.modelling.datasets import describe_dataset
 
     _print(describe_dataset(name), as_json)
 
@@ -87,7 +87,7 @@ def add(
     as_json: JsonFlag = False,
 ) -> None:
     """Keep your own measurements as a data set."""
-    from perfscope.workflows.datasets import add_dataset, describe_dataset
+    from perfscope.workflows.modelling.datasets import add_dataset, describe_dataset
 
     add_dataset(name, references, gpu=gpu, replace=replace)
     _print(describe_dataset(name), as_json)

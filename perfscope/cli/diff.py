@@ -33,7 +33,7 @@ def diff(
 ) -> None:
     """Show what changed between runs, and gate regressions."""
     from perfscope.views.diff import markdown_diff, terminal_diff
-    from perfscope.workflows.diff import diff_references
+    from perfscope.workflows.runs.diff import diff_references
 
     chosen = chosen_format(Format(form) if form else None, json=as_json)
     limit = None if fail_above is None else _limit(fail_above)

@@ -20,8 +20,8 @@ def doctor(
     """Say what works on this machine, and how to fix the rest."""
     import msgspec
 
-    from perfscope.workflows import self_test as trials
-    from perfscope.workflows.doctor import examine
+    from perfscope.workflows.profiling import self_test as trials
+    from perfscope.workflows.profiling.doctor import examine
 
     checks = trials.self_test(say) if self_test else examine()
     if as_json:

@@ -25,8 +25,8 @@ def evaluate(
     import msgspec
 
     from perfscope.views.accuracy import markdown_accuracy, terminal_accuracy
-    from perfscope.workflows.evaluate import SUITES
-    from perfscope.workflows.evaluate import evaluate as run_suites
+    from perfscope.workflows.modelling.evaluate import SUITES
+    from perfscope.workflows.modelling.evaluate import evaluate as run_suites
 
     chosen = chosen_format(Format(form) if form else None, json=as_json)
     suites = [

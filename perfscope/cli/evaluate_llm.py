@@ -42,8 +42,8 @@ def evaluate_llm(
     perfscope evaluate llm SEARCH --llm MODEL --llm-url URL
     """
     from perfscope.views.llm_scores import terminal_scores
-    from perfscope.workflows.evaluate_llm import evaluate_llm as run_evaluation
-    from perfscope.workflows.llm_pools import read_pools
+    from perfscope.workflows.modelling.evaluate_llm import evaluate_llm as run_evaluation
+    from perfscope.workflows.modelling.llm_pools import read_pools
 
     pools, warnings = read_pools(measured or (), gpu, candidates)
     forecaster = options.llm_forecaster(llm, url, max_calls, max_tokens, max_seconds, timeout_s, concurrency)

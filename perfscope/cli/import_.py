@@ -29,7 +29,7 @@ def import_files(
     Reads PyTorch traces, ncu and nsys reports and exports, nvidia-smi logs, and NVBench and CUTLASS results.
     """
     from perfscope.core.home import run_reference
-    from perfscope.workflows.import_files import import_run
+    from perfscope.workflows.runs.import_files import import_run
 
     run, path = import_run(files, output, interval_s=interval, utc_offset=utc_offset)
     reference = run_reference(path)

@@ -11,7 +11,7 @@ from perfscope.cli.report import terminal_width
 from perfscope.core.errors import InputError
 
 if TYPE_CHECKING:
-    from perfscope.workflows.sweep import Request
+    from perfscope.workflows.measuring.sweep import Request
 
 
 def measure(
@@ -60,7 +60,7 @@ def measure(
     if sweep:
         if len(files or ()) > 1 or reference or cluster is not None:
             raise InputError("--sweep takes at most one file, of ops, and no --reference or --cluster.")
-        from perfscope.workflows.sweep import Request
+        from perfscope.workflows.measuring.sweep import Request
 
         ops_file = files[0] if files else None
         _sweep(Request(device, ops_file, output, options.energy, clock, power_limit), as_json)
@@ -70,8 +70,8 @@ def measure(
     if not files:
         raise InputError("Nothing to measure. Give a file, as in `perfscope measure task.py`, or --sweep.")
     from perfscope.views.measure import measured_report, progress_line
-    from perfscope.workflows.measure_all import measure_all
-    from perfscope.workflows.measure_tasks import read_tasks
+    from perfscope.workflows.measuring.measure_all import measure_all
+    from perfscope.workflows.measuring.tasks import read_tasks
 
     tasks = read_tasks(files, reference)
     result = measure_all(
@@ -87,7 +87,7 @@ def measure(
 
 def _sweep(request: "Request", as_json: bool) -> None:
     from perfscope.analysis.units import counted
-    from perfscope.workflows.sweep import sweep
+    from perfscope.workflows.measuring.sweep import sweep
 
     swept = sweep(request, say)
     if as_json:

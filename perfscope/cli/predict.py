@@ -47,8 +47,8 @@ def predict(
     """
     from perfscope.models.forecaster import Setting
     from perfscope.views.prediction import terminal_prediction
-    from perfscope.workflows.op_list import entries_of_arguments
-    from perfscope.workflows.predict import predict_entries
+    from perfscope.workflows.forecasting.op_list import entries_of_arguments
+    from perfscope.workflows.forecasting.predict import predict_entries
 
     options = {"dtype": dtype, "batch": batch, "backward": backward or None, "library": library, "timing": timing}
     entries = entries_of_arguments(what, {key: value for key, value in options.items() if value is not None})

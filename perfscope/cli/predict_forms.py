@@ -34,7 +34,7 @@ def _form(args: list[str], valued: Collection[str]) -> tuple[str, list[str]]:
         return KERNEL, args[: places[0]] + args[places[0] + 1 :]
     if len(places) != 1:
         return OPS, args
-    from perfscope.workflows.op_list import names_ops
+    from perfscope.workflows.forecasting.op_list import names_ops
 
     return OPS if names_ops(args[places[0]]) else RUN, args
 

@@ -41,7 +41,7 @@ def predict_kernel(
         --args ptr,ptr,8192 --gpu a100,rtx-4090
     """
     from perfscope.views.kernel import terminal_kernel
-    from perfscope.workflows import predict_kernel as workflow
+    from perfscope.workflows.forecasting import predict_kernel as workflow
 
     launch = workflow.launch_of_words(
         file,

@@ -47,7 +47,7 @@ def predict_llm(
     """
     from perfscope.models.forecaster import Setting
     from perfscope.views.llm import terminal_llm
-    from perfscope.workflows import llm
+    from perfscope.workflows.forecasting import llm
 
     batches = [] if batch is None else list(dict.fromkeys(_numbers("--batch", batch)))
     if (sweep and batches) or len(batches) > MAX_BATCH_SIZES:

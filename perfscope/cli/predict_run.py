@@ -33,7 +33,7 @@ def predict_run(
     """
     from perfscope.models.forecaster import Setting
     from perfscope.views.move import terminal_move
-    from perfscope.workflows import move
+    from perfscope.workflows.forecasting import move
 
     setting = Setting(clock_mhz=clock, power_limit_w=power_limit)
     result, warnings = move.predict_run(

@@ -53,7 +53,7 @@ def profile(
         raise UnavailableError("profile does not run on Windows itself. Run it in WSL 2.")
     from perfscope.cli.report import show_report
     from perfscope.collectors.live.tracer import WindowRequest
-    from perfscope.workflows.profile import ProfileRequest, profile_program
+    from perfscope.workflows.profiling.profile import ProfileRequest, profile_program
 
     request = ProfileRequest(
         command=command or (),

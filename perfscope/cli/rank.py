@@ -51,7 +51,7 @@ def rank(
     perfscope rank configs.jsonl --gpu l4 --measured so-far.jsonl
     """
     from perfscope.views.rank import terminal_ranking
-    from perfscope.workflows.rank import rank_files
+    from perfscope.workflows.searching.rank import rank_files
 
     forecaster = llm.llm_forecaster(model, url, max_calls, max_tokens, max_seconds, timeout_s, concurrency)
     ranking = rank_files(

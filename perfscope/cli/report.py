@@ -55,7 +55,7 @@ def report(
     from perfscope.views.rows import view_table
     from perfscope.views.spreadsheet import to_csv
     from perfscope.views.terminal import terminal_report
-    from perfscope.workflows.load import load_reference
+    from perfscope.workflows.runs.load import load_reference
 
     form = chosen_format(form, json=as_json, csv=as_csv)
     card = find_gpu(gpu) if gpu is not None else None

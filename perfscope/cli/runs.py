@@ -8,7 +8,7 @@ from perfscope.cli.output import JsonFlag, print_json, printable, say
 def runs(as_json: JsonFlag = False) -> None:
     """List the named runs, newest first."""
     from perfscope.core.home import runs_folder
-    from perfscope.workflows.list_runs import list_runs
+    from perfscope.workflows.runs.list_runs import list_runs
 
     entries, warnings = list_runs()
     if as_json:

@@ -23,7 +23,7 @@ def train(
 
     To fine-tune a language model: perfscope train llm --help
     """
-    from perfscope.workflows.train import train as run_training
+    from perfscope.workflows.modelling.train import train as run_training
 
     trained = run_training(folder, progress=say)
     if as_json:

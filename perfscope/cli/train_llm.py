@@ -36,9 +36,9 @@ def train_llm(
     Needs the llm extra. Use the result with: perfscope rank ... --llm DIR
     """
     from perfscope.views.llm_scores import terminal_scores
-    from perfscope.workflows.llm_pools import read_pools
-    from perfscope.workflows.train_llm import Plan
-    from perfscope.workflows.train_llm import train_llm as run_training
+    from perfscope.workflows.modelling.llm_pools import read_pools
+    from perfscope.workflows.modelling.train_llm import Plan
+    from perfscope.workflows.modelling.train_llm import train_llm as run_training
 
     pools, warnings = read_pools(measured or (), gpu, candidates)
     plan = Plan(base=base, examples=examples, held_out=held_out, steps=steps, learning_rate=learning_rate, seed=seed)

@@ -12,7 +12,7 @@ from perfscope.cli.report import terminal_width
 from perfscope.core.errors import InputError
 
 if TYPE_CHECKING:
-    from perfscope.workflows.tune import Step
+    from perfscope.workflows.searching.tune import Step
 
 
 def tune(
@@ -60,8 +60,8 @@ def tune(
     """
     from perfscope.surrogate.history import load_history
     from perfscope.views.tune import terminal_tuning
-    from perfscope.workflows import tune as tuning
-    from perfscope.workflows.benches import replay_bench
+    from perfscope.workflows.searching import tune as tuning
+    from perfscope.workflows.searching.benches import replay_bench
 
     goal = objective_of(objective)
     forecaster = llm.llm_forecaster(model, url, max_calls, max_tokens, max_seconds, timeout_s, concurrency)
@@ -70,7 +70,7 @@ def tune(
         benches = replay_bench(replay, gpu, goal, cluster=cluster, pace=pace)
     elif candidates and not replay:
         from perfscope.collectors.harness.options import Options
-        from perfscope.workflows.harness_bench import harness_bench
+        from perfscope.workflows.searching.harness_bench import harness_bench
 
         options = Options(
             device=device, timeout_s=timeout, max_time_s=max_time, tolerance=tolerance, energy=goal == "energy"

@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from perfscope.core.candidate import Objective
 from perfscope.server.limits import MAX_ASK
-from perfscope.workflows.searches import NAME
+from perfscope.workflows.searching.searches import NAME
 
 SCHEMAS = "#/components/schemas/"
 OpObject = Annotated[dict[str, Any], Meta(extra_json_schema={"$ref": f"{SCHEMAS}Op"})]

@@ -33,12 +33,12 @@ from perfscope.views.markdown import markdown_report
 from perfscope.views.move import terminal_move
 from perfscope.views.prediction import terminal_prediction
 from perfscope.views.rank import terminal_ranking
-from perfscope.workflows.diff import diff_references
-from perfscope.workflows.load import load_reference
-from perfscope.workflows.move import predict_run
-from perfscope.workflows.op_list import entries_of, read_entries
-from perfscope.workflows.predict import predict_entries
-from perfscope.workflows.rank import rank
+from perfscope.workflows.forecasting.move import predict_run
+from perfscope.workflows.forecasting.op_list import entries_of, read_entries
+from perfscope.workflows.forecasting.predict import predict_entries
+from perfscope.workflows.runs.diff import diff_references
+from perfscope.workflows.runs.load import load_reference
+from perfscope.workflows.searching.rank import rank
 
 _INSTRUCTIONS = (
     "GPU profiling and performance prediction. No tool needs a GPU. To capture a run, use the shell: "

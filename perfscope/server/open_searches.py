@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from perfscope.surrogate.forecaster import Forecaster
 from perfscope.surrogate.store import NoSuchSearchError
-from perfscope.workflows.searches import Search, open_search
+from perfscope.workflows.searching.searches import Search, open_search
 
 MAX_OPEN_SEARCHES = 64
 MAX_OPEN_ROWS = 500_000

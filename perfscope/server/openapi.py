@@ -12,8 +12,8 @@ from perfscope.core.ops import KINDS
 from perfscope.server import bodies, limits
 from perfscope.server.answers import Error
 from perfscope.server.routes import Route
-from perfscope.workflows.llm import LlmFields
-from perfscope.workflows.searches import NAME
+from perfscope.workflows.forecasting.llm import LlmFields
+from perfscope.workflows.searching.searches import NAME
 
 DESCRIPTION = (
     "Forecast GPU time, power and energy, and find which kernels are worth measuring. "

@@ -12,7 +12,7 @@ from starlette.responses import Response
 from perfscope.core.errors import PerfscopeError, UnavailableError
 from perfscope.core.home import home_folder
 from perfscope.surrogate.store import NoSuchSearchError, StorageError
-from perfscope.workflows.search import ConflictError
+from perfscope.workflows.searching.search import ConflictError
 
 SCHEMA = 1
 _STATUSES = ((NoSuchSearchError, 404), (ConflictError, 409), (StorageError, 503), (UnavailableError, 503))

@@ -18,11 +18,11 @@ from perfscope.surrogate.forecaster import Forecaster
 from perfscope.surrogate.history import history_of
 from perfscope.surrogate.inputs import outcomes_of
 from perfscope.surrogate.llm.forecaster import LlmForecaster
-from perfscope.workflows import searches
-from perfscope.workflows.inline import InlineGpu, inline_entries, inline_gpus
-from perfscope.workflows.predict import predict_entries
-from perfscope.workflows.rank import rank
-from perfscope.workflows.searches import Search
+from perfscope.workflows.forecasting.inline import InlineGpu, inline_entries, inline_gpus
+from perfscope.workflows.forecasting.predict import predict_entries
+from perfscope.workflows.searching import searches
+from perfscope.workflows.searching.rank import rank
+from perfscope.workflows.searching.searches import Search
 
 Json = Mapping[str, Any]
 

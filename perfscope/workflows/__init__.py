@@ -1,1 +1,1 @@
-"""One module per use case that spans layers."""
+"""The use cases, grouped by feature. Every front end calls these."""

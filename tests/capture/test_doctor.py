@@ -14,8 +14,8 @@ from perfscope.collectors.live.python_env import PythonEnvironment
 from perfscope.collectors.ncu import probe_kernel
 from perfscope.core.run import Device, Run, RunInfo
 from perfscope.core.tables import make_table
-from perfscope.workflows import doctor, known_answers, self_test
-from perfscope.workflows.doctor import examine
+from perfscope.workflows.profiling import doctor, known_answers, self_test
+from perfscope.workflows.profiling.doctor import examine
 from tests.ncu import standin
 from tests.standins.nvml import BUSY, Card
 from tests.support import perfscope, perfscope_json, require

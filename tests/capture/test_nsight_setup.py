@@ -8,9 +8,9 @@ from perfscope.collectors import ncu, nsight
 from perfscope.collectors.live.nsys_trial import export_problem
 from perfscope.collectors.live.tracer import WindowRequest
 from perfscope.collectors.ncu.problems import known_problem
-from perfscope.workflows.doctor import examine
-from perfscope.workflows.profile import ProfileRequest, profile_program
-from perfscope.workflows.tracers import NoTracer
+from perfscope.workflows.profiling.doctor import examine
+from perfscope.workflows.profiling.profile import ProfileRequest, profile_program
+from perfscope.workflows.profiling.tracers import NoTracer
 
 
 def script(path):

@@ -13,7 +13,7 @@ from perfscope.collectors.live.nsys_session import JoinedSession, WrappedSession
 from perfscope.collectors.live.nsys_tracer import NsysTracer
 from perfscope.collectors.live.tracer import Launch, TraceRequest, WindowRequest
 from perfscope.core.errors import UnavailableError
-from perfscope.workflows.profile import ProfileRequest, profile_program
+from perfscope.workflows.profiling.profile import ProfileRequest, profile_program
 from tests.capture.programs import KNOWN_KERNELS, launching, python, read_until, wait_for
 from tests.standins.nvml import Nvml
 from tests.support import perfscope, perfscope_json

@@ -21,8 +21,8 @@ from perfscope.core.home import named_runs, runs_folder
 from perfscope.core.run import Run, RunInfo
 from perfscope.core.runfile import RunWriter, load_run
 from perfscope.core.tables import make_table
-from perfscope.workflows import tracers
-from perfscope.workflows.profile import ProfileRequest, profile_program
+from perfscope.workflows.profiling import tracers
+from perfscope.workflows.profiling.profile import ProfileRequest, profile_program
 from tests.capture.programs import launching, read_until, wait_for
 from tests.standins.cuda import with_cuda
 from tests.standins.nvml import Card, Reading, uuid

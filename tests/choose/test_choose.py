@@ -7,10 +7,10 @@ import pytest
 from perfscope.core.errors import InputError
 from perfscope.core.runfile import save_run
 from perfscope.views.choose import terminal_choice
-from perfscope.workflows.choose import choose_for_run
-from perfscope.workflows.choose_llm import choose_for_llm
-from perfscope.workflows.choose_request import Kind, Request, kinds_of
-from perfscope.workflows.llm import LlmWorkload
+from perfscope.workflows.choosing.choose import choose_for_run
+from perfscope.workflows.choosing.llm import choose_for_llm
+from perfscope.workflows.choosing.request import Kind, Request, kinds_of
+from perfscope.workflows.forecasting.llm import LlmWorkload
 from tests.analysis.build import kernel, matmul, run_of
 from tests.support import perfscope, perfscope_json
 

@@ -3,7 +3,7 @@
 import pytest
 
 from perfscope.core.errors import InputError
-from perfscope.workflows.choose_prices import read_prices
+from perfscope.workflows.choosing.prices import read_prices
 
 CSV = "gpu,price_per_hour\nh100-sxm,4.44\nl4,0.5\n"
 

@@ -16,8 +16,8 @@ from perfscope.dashboard.app import create_dashboard
 from perfscope.server.access import Access
 from perfscope.server.app import create_app
 from perfscope.server.listen import listen
-from perfscope.workflows.accuracy import shipped_accuracy
-from perfscope.workflows.searches import create_search
+from perfscope.workflows.modelling.accuracy import shipped_accuracy
+from perfscope.workflows.searching.searches import create_search
 from tests.dashboard.browsing import FLAGS, PATIENCE_MS, Tab
 from tests.dashboard.samples import CANDIDATES, FORMULA, HISTORY, MARKUP, TIMES_S, lines, steps, stored, trace
 from tests.support import ROOT, perfscope, perfscope_json, require

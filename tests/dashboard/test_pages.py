@@ -11,8 +11,9 @@ from perfscope.dashboard.address import Address
 from perfscope.dashboard.figures.style import linear_axis
 from perfscope.dashboard.pages.forecast import ForecastPage
 from perfscope.dashboard.pages.run import RunPage
-from perfscope.workflows import pasted, what_if
-from perfscope.workflows.shelf import Shelf
+from perfscope.workflows.forecasting import what_if
+from perfscope.workflows.runs.shelf import Shelf
+from perfscope.workflows.searching import pasted
 from tests.analysis.build import kernel, run_of
 from tests.dashboard.samples import lines, stored
 

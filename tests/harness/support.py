@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from perfscope.cli import calibrate, measure, report
 from perfscope.core.candidate import Candidate
-from perfscope.workflows.measure import Options, measure_candidate
+from perfscope.workflows.measuring.measure import Options, measure_candidate
 from tests.support import ROOT
 
 REFERENCE = """

@@ -5,7 +5,7 @@ import pytest
 
 from perfscope.core.ceilings import ceilings_names, find_ceilings
 from perfscope.core.errors import InputError, UnavailableError
-from perfscope.workflows import calibrate_device
+from perfscope.workflows.modelling import calibrate_device
 from tests.harness.support import run, run_json
 from tests.standins.nvml import Card, Reading
 

@@ -5,7 +5,7 @@ import pytest
 from perfscope.collectors.harness.roof import least_time_s
 from perfscope.core.catalogue import find_gpu
 from perfscope.core.ops import Op
-from perfscope.workflows.measure import Options, measure_candidate
+from perfscope.workflows.measuring.measure import Options, measure_candidate
 from tests.harness.support import REFERENCE, on_cpu, python
 
 HONEST = "\ndef candidate(x, w):\n    return torch.softmax(x @ w, -1)\n"

@@ -9,7 +9,7 @@ from perfscope.collectors.harness.wire import Failure
 from perfscope.collectors.source.nvrtc import compile_cuda
 from perfscope.core.candidate import Buffer
 from perfscope.core.errors import InputError, UnavailableError
-from perfscope.workflows.measure import Options, measure_candidate
+from perfscope.workflows.measuring.measure import Options, measure_candidate
 from tests.harness.support import ELEMENTS, kernel
 from tests.standins.nvml import Card, Reading, uuid
 

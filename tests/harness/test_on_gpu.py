@@ -8,8 +8,8 @@ import pytest
 
 from perfscope.collectors.harness.operators import operators_lacking
 from perfscope.core.ceilings import find_ceilings
-from perfscope.workflows import calibrate_device
-from perfscope.workflows.measure import Options, find_target, measure_candidate
+from perfscope.workflows.measuring.measure import Options, find_target, measure_candidate
+from perfscope.workflows.modelling import calibrate_device
 from tests.harness.support import REFERENCE, kernel, python, run_json
 from tests.support import ROOT
 

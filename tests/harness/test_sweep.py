@@ -19,10 +19,10 @@ from perfscope.datasets.own import from_csv
 from perfscope.datasets.store import stored_names
 from perfscope.models.roofline import operator_times_s
 from perfscope.models.runtime import RuntimeModel
-from perfscope.models.runtime.families import FAMILIES
+from perfscope.models.runtime.families.registry import FAMILIES
 from perfscope.models.runtime.training import training_pool
-from perfscope.workflows import sweep_file
-from perfscope.workflows.sweep_shapes import teaching_ops
+from perfscope.workflows.measuring import sweep_file
+from perfscope.workflows.measuring.sweep_shapes import teaching_ops
 from tests.capture.programs import wait_for
 from tests.harness.support import has_ended, run, run_json
 from tests.rank.support import write_lines

@@ -58,7 +58,7 @@ kernel(); time.sleep(0.3); print("unharmed")
 
 def in_process(source, env, *packages):
     """Run the source in our own environment, and return what it prints as JSON."""
-    code = "import json, sys\nfrom perfscope.workflows.in_process import profile\n" + textwrap.dedent(source)
+    code = "import json, sys\nfrom perfscope.workflows.profiling.in_process import profile\n" + textwrap.dedent(source)
     env = {**os.environ, **env, "PYTHONPATH": os.pathsep.join(map(str, [STANDINS, *packages]))}
     done = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True, timeout=180)
     assert (done.returncode, done.stderr) == (0, "")

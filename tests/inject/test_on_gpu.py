@@ -7,7 +7,7 @@ import pytest
 
 from perfscope.collectors.live.driver import ask_driver
 from perfscope.collectors.live.python_tracer import Limits
-from perfscope.workflows.in_process import profile
+from perfscope.workflows.profiling.in_process import profile
 from tests.inject.environments import Capture, require_gpu_torch
 
 pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("gpu")]

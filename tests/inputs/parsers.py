@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import perfscope
+from perfscope.collectors.model_configs.sources import read_config
 from perfscope.collectors.readers import read_file
 from perfscope.collectors.source.jitlink import compile_ptx
 from perfscope.collectors.source.ptx.emulation import emulate
@@ -20,9 +21,8 @@ from perfscope.surrogate.candidates import read_candidates
 from perfscope.surrogate.history import read_history
 from perfscope.surrogate.llm.comments import without_comments
 from perfscope.surrogate.llm.replies import read_reply
-from perfscope.workflows.choose_prices import read_prices
-from perfscope.workflows.llm_config import read_config
-from perfscope.workflows.op_list import read_entries
+from perfscope.workflows.choosing.prices import read_prices
+from perfscope.workflows.forecasting.op_list import read_entries
 from tests.rank.test_history import FORMS
 from tests.readers import kineto_traces as traces
 from tests.readers import samples

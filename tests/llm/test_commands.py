@@ -4,9 +4,9 @@ import pytest
 
 from perfscope import LlmForecaster
 from perfscope.core.errors import InputError, UnavailableError
-from perfscope.workflows.evaluate_llm import evaluate_llm
-from perfscope.workflows.llm_pools import read_pools
-from perfscope.workflows.searches import create_search
+from perfscope.workflows.modelling.evaluate_llm import evaluate_llm
+from perfscope.workflows.modelling.llm_pools import read_pools
+from perfscope.workflows.searching.searches import create_search
 from tests.llm.mock_endpoint import completion, cost_of, oracle, text_of
 from tests.llm.tiles import command, command_json, tile, write_candidates, write_table
 

@@ -7,9 +7,9 @@ import pytest
 from perfscope import LlmForecaster, Surrogate
 from perfscope.core.errors import InputError, UnavailableError
 from perfscope.surrogate.llm import adapter, scores
-from perfscope.workflows.evaluate_llm import evaluate_llm
-from perfscope.workflows.llm_pools import read_pools
-from perfscope.workflows.train_llm import Plan, train_llm
+from perfscope.workflows.modelling.evaluate_llm import evaluate_llm
+from perfscope.workflows.modelling.llm_pools import read_pools
+from perfscope.workflows.modelling.train_llm import Plan, train_llm
 from tests.llm.tiles import command_json, tile, write_table
 
 pytestmark = pytest.mark.xdist_group("lora")

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from perfscope import Op, PerfscopeError
-from perfscope.workflows.op_list import Entry, entries_of_arguments, read_entries
+from perfscope.workflows.forecasting.op_list import Entry, entries_of_arguments, read_entries
 
 OPS = [
     {"op": "matmul", "m": 8, "n": 16, "k": 32, "dtype": "fp16", "count": 3},
@@ -97,7 +97,7 @@ def test_a_label_stays_text_and_a_pair_may_have_a_comma():
 
 
 def test_a_file_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("perfscope.workflows.op_list.MAX_FILE_BYTES", 1 << 20)
+    monkeypatch.setattr("perfscope.workflows.forecasting.op_list.MAX_FILE_BYTES", 1 << 20)
     (tmp_path / "ops").write_text(LINES + " " * (1 << 20))
     with pytest.raises(PerfscopeError, match=r"at most 1 MB\. Merge"):
         read_entries(tmp_path / "ops")

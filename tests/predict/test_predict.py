@@ -7,7 +7,7 @@ from perfscope import PerfscopeError
 from perfscope.core.catalogue import catalogue
 from perfscope.core.runfile import save_run
 from perfscope.views.prediction import terminal_prediction
-from perfscope.workflows.op_list import entries_of
+from perfscope.workflows.forecasting.op_list import entries_of
 from tests.analysis.build import kernel, matmul, run_of
 from tests.core.test_ops import EVERY_KIND
 from tests.support import ROOT, perfscope, perfscope_json

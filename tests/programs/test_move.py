@@ -12,7 +12,7 @@ from perfscope.core.run import Device
 from perfscope.models.forecaster import Forecaster, Setting
 from perfscope.models.programs.replay import EAGER_LAUNCH_S
 from perfscope.models.run_forecast import forecast_operators, forecast_run
-from perfscope.workflows.move import Mover, move_run
+from perfscope.workflows.forecasting.move import Mover, move_run
 from tests.analysis.build import SHAPE, kernel, matmul, power, run_of
 
 BIG = matmul(8192, 8192, 8192)

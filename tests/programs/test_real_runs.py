@@ -8,8 +8,8 @@ from perfscope.datasets import load_table
 from perfscope.models.evaluation.programs import ceilings, suite
 from perfscope.models.forecaster import Forecaster
 from perfscope.models.programs import cases
-from perfscope.workflows.load import load_reference
-from perfscope.workflows.move import Mover
+from perfscope.workflows.forecasting.move import Mover
+from perfscope.workflows.runs.load import load_reference
 from tests.measurements import measurements, measurements_home  # noqa: F401
 
 TIMELINES = ["kineto/a100_alexnet.json.gz", "kineto/graph_decode.json.gz", "kineto/nccl_sampled.json.gz"]

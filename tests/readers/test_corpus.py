@@ -6,7 +6,7 @@ import pytest
 
 from perfscope.analysis.report import build_report
 from perfscope.core.errors import PerfscopeError
-from perfscope.workflows.load import load_reference
+from perfscope.workflows.runs.load import load_reference
 from tests.support import ROOT
 
 EXPECTED = ROOT.parent / "shared" / "profiles" / "expected.tsv"

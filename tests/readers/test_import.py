@@ -4,8 +4,8 @@ import pytest
 
 from perfscope.core.errors import InputError
 from perfscope.core.home import runs_folder
-from perfscope.workflows import import_files
-from perfscope.workflows.load import load_reference
+from perfscope.workflows.runs import import_files
+from perfscope.workflows.runs.load import load_reference
 from tests.readers.samples import SMI, kineto, write
 from tests.support import perfscope, perfscope_json
 

@@ -4,9 +4,9 @@ import gzip
 
 import pytest
 
+from perfscope.analysis.joining.clocks import parse_utc_offset
 from perfscope.core.errors import InputError
-from perfscope.workflows.clocks import parse_utc_offset
-from perfscope.workflows.load import load_reference, load_references
+from perfscope.workflows.runs.load import load_reference, load_references
 from tests.readers import samples
 from tests.readers.samples import NCU_CSV, NOON_NS, SMI, STATS_CSV, UUIDS, kernel_totals, kineto, warns, write
 

@@ -13,9 +13,9 @@ from perfscope.core.run import Run, RunInfo
 from perfscope.core.runfile import save_run
 from perfscope.models.calibration import calibration_path, find_calibration
 from perfscope.models.runtime import RuntimeModel, forecast_times, nearest_measurements, weights_folder
-from perfscope.workflows import train as training
-from perfscope.workflows.calibrate import calibrate, list_calibrations, remove_calibration
-from perfscope.workflows.datasets import add_dataset
+from perfscope.workflows.modelling import train as training
+from perfscope.workflows.modelling.calibrate import calibrate, list_calibrations, remove_calibration
+from perfscope.workflows.modelling.datasets import add_dataset
 from tests.runtime.synthetic import matmuls, measured, write_csv
 from tests.support import perfscope, perfscope_json
 

@@ -14,7 +14,7 @@ from perfscope.cli.main import app as command_line
 from perfscope.server import limits
 from perfscope.server.app import SLOW_THREADS, create_app
 from perfscope.surrogate.forecaster import Opinions
-from perfscope.workflows.searches import create_search, delete_search
+from perfscope.workflows.searching.searches import create_search, delete_search
 from tests.server.tiles import BEST, CANDIDATES, FILL, HISTORY, time_of
 from tests.serving.configs import LLAMA_8B
 from tests.support import ROOT
@@ -111,7 +111,9 @@ def test_the_server_follows_a_search_that_another_process_replaces(client, searc
 
 def test_no_request_names_a_file(client, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("perfscope.workflows.llm.read_config", lambda *_: pytest.fail("a config was looked for"))
+    monkeypatch.setattr(
+        "perfscope.workflows.forecasting.llm.read_config", lambda *_: pytest.fail("a config was looked for")
+    )
     card, config = lines(tmp_path / "card", [{"like": "l4"}]), lines(tmp_path / "config.json", [LLAMA_8B])
     history, outside = lines(tmp_path / "h.jsonl", HISTORY), create_search(CANDIDATES, name=tmp_path / "x.search").path
     problem = {"candidates": CANDIDATES, "gpu": "l4"}

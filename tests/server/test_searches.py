@@ -10,8 +10,8 @@ from perfscope.core.errors import InputError
 from perfscope.server import open_searches
 from perfscope.surrogate import store
 from perfscope.surrogate.search import Surrogate
-from perfscope.workflows.search import ConflictError
-from perfscope.workflows.searches import create_search, delete_search, list_searches, open_search
+from perfscope.workflows.searching.search import ConflictError
+from perfscope.workflows.searching.searches import create_search, delete_search, list_searches, open_search
 from tests.server.tiles import CANDIDATES, HISTORY, time_of
 
 FIRST_VERSION = Path(__file__).with_name("version-1.search")

@@ -2,7 +2,7 @@
 
 from perfscope.core.catalogue import find_gpu
 from perfscope.models.forecaster import Forecaster, Setting
-from perfscope.workflows.llm import LlmWorkload, forecast_llms
+from perfscope.workflows.forecasting.llm import LlmWorkload, forecast_llms
 
 LLAMA_8B = {
     "model_type": "llama",

@@ -8,7 +8,7 @@ from perfscope.cli.predict_llm import _numbers
 from perfscope.core.errors import InputError
 from perfscope.models.forecaster import Setting
 from perfscope.views.llm import terminal_llm
-from perfscope.workflows.llm import predict_llm
+from perfscope.workflows.forecasting.llm import predict_llm
 from tests.serving.configs import LLAMA_8B, LLAMA_70B, MIXTRAL, workload
 from tests.support import perfscope, perfscope_json
 

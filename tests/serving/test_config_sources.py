@@ -6,10 +6,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from perfscope.collectors.model_configs import sources as llm_config
+from perfscope.collectors.model_configs.sources import read_config
 from perfscope.core.errors import InputError, UnavailableError
-from perfscope.workflows import llm_config
-from perfscope.workflows.llm import LlmWorkload
-from perfscope.workflows.llm_config import read_config
+from perfscope.workflows.forecasting.llm import LlmWorkload
 from tests.serving.configs import LLAMA_8B
 
 PATH = "/owner/model/resolve/main/config.json"

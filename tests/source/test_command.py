@@ -4,7 +4,7 @@ import pytest
 
 from perfscope.collectors.source.nvrtc import compile_cuda
 from perfscope.core.errors import InputError
-from perfscope.workflows.predict_kernel import launch_of_words, predict_kernel
+from perfscope.workflows.forecasting.predict_kernel import launch_of_words, predict_kernel
 from tests.support import ROOT, perfscope, perfscope_json
 
 EXAMPLE = ROOT / "examples" / "transpose.cu"

@@ -4,7 +4,7 @@ import pytest
 
 from perfscope.collectors.source.includes import Source
 from perfscope.collectors.source.job import Launch
-from perfscope.workflows.predict_kernel import predict_kernel
+from perfscope.workflows.forecasting.predict_kernel import predict_kernel
 
 SOURCE = """
 __global__ void reverse(float* x, int n) {

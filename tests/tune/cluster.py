@@ -8,7 +8,7 @@ import sys
 from contextlib import ExitStack
 
 from perfscope.core.errors import UnavailableError
-from perfscope.workflows.fleet import Device
+from perfscope.workflows.searching.fleet import Device
 from tests.capture.programs import wait_for
 
 _LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]

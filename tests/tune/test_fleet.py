@@ -7,10 +7,10 @@ from functools import partial
 import pytest
 
 from perfscope.core.errors import InputError, UnavailableError
-from perfscope.workflows import fleet as fleet_module
-from perfscope.workflows.benches import replay_bench
-from perfscope.workflows.fleet import open_fleet
-from perfscope.workflows.tune import Plan, tune
+from perfscope.workflows.searching import fleet as fleet_module
+from perfscope.workflows.searching.benches import replay_bench
+from perfscope.workflows.searching.fleet import open_fleet
+from perfscope.workflows.searching.tune import Plan, tune
 from tests.capture.programs import wait_for
 from tests.harness.support import run_json as measure_json
 from tests.rank.support import history, run_json, time_of, write_lines

@@ -4,8 +4,8 @@ import shlex
 import pytest
 
 from perfscope.core.errors import InputError
-from perfscope.workflows.benches import replay_bench
-from perfscope.workflows.tune import Plan, Watcher, tune
+from perfscope.workflows.searching.benches import replay_bench
+from perfscope.workflows.searching.tune import Plan, Watcher, tune
 from tests.rank.support import BEST, CONFIGS, history, measurements, run, run_json, snippets, time_of, write_lines
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from perfscope.collectors.live.tracer import Launch
 from perfscope.collectors.virtual.file_changes import WRITABLE_VARIABLE
 from perfscope.core.catalogue import find_gpu
-from perfscope.workflows.virtual import profile_virtual
+from perfscope.workflows.profiling.virtual import profile_virtual
 
 PROGRAMS = Path(__file__).with_name("programs")
 # Set this to another environment's Python to try its PyTorch.

@@ -1,0 +1,1 @@
+"""Where a language model's ``config.json`` comes from."""

@@ -1,0 +1,1 @@
+"""The physics of each family of operators. `registry` lists the families."""

@@ -1,0 +1,22 @@
+"""Every family of operators. A row belongs to the first family that takes it."""
+
+from perfscope.models.runtime.families.attention import AttentionFamily
+from perfscope.models.runtime.families.conv import ConvFamily
+from perfscope.models.runtime.families.kernel import KernelFamily
+from perfscope.models.runtime.families.matmul import MatmulFamily
+from perfscope.models.runtime.families.moe import MoeFamily
+from perfscope.models.runtime.families.transfers import CollectiveFamily, CopyFamily
+from perfscope.models.runtime.families.vector import ElementwiseFamily, RowFamily
+from perfscope.models.runtime.family import Family
+
+FAMILIES: tuple[Family, ...] = (
+    MatmulFamily(),
+    ConvFamily(),
+    AttentionFamily(),
+    MoeFamily(),
+    ElementwiseFamily(),
+    RowFamily(),
+    CopyFamily(),
+    CollectiveFamily(),
+    KernelFamily(),
+)

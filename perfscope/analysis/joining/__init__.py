@@ -1,0 +1,1 @@
+"""One run from the several files of one program."""

@@ -1,0 +1,1 @@
+"""Scoring the surrogate on published tuning tables, beside other tuners."""

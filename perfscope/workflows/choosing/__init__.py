@@ -1,0 +1,1 @@
+"""Which GPUs, and how many, for a stream of requests."""

@@ -1,0 +1,1 @@
+"""What would happen on that GPU: ops, runs, LLMs and kernel source."""

@@ -1,0 +1,1 @@
+"""Timing candidates and operators on a device."""

@@ -1,0 +1,57 @@
+"""Measure candidates on a device. This runs their code, so no server may import it."""
+
+import socket
+from importlib.util import find_spec
+
+import msgspec
+
+from perfscope.collectors.harness.measurement import Measurement
+from perfscope.collectors.harness.options import Options
+from perfscope.collectors.harness.target import Target, find_target
+from perfscope.collectors.harness.trial import check_measurable, run_trial
+from perfscope.core.candidate import Candidate
+from perfscope.core.errors import InputError, missing_extra
+from perfscope.workflows.searching.fleet import Device
+
+__all__ = [
+    "Measurement",
+    "Options",
+    "Target",
+    "broken_reference",
+    "check_measurable",
+    "find_target",
+    "identify",
+    "measure_candidate",
+    "measure_task",
+]
+
+
+def measure_candidate(candidate: Candidate, reference: Candidate | None, options: Options) -> Measurement:
+    """A candidate's own fault is a recorded outcome. A broken reference, which would fail them all, is an error.
+
+    With no ``reference`` the candidate is its own: a ``ModelNew`` is then measured against the ``Model`` beside it.
+    """
+    measurement = measure_task(candidate, reference or candidate, options)
+    if measurement.failed == "reference":
+        raise broken_reference(measurement)
+    return measurement
+
+
+def broken_reference(measurement: Measurement) -> InputError:
+    return InputError(f"The reference {measurement.reference!r:.60} does not work: {measurement.reason}. Mend it.")
+
+
+def measure_task(candidate: Candidate, reference: Candidate, options: Options) -> Measurement:
+    """As `measure_candidate`, with a broken reference recorded as ``failed="reference"``."""
+    for each in (candidate, reference):
+        check_measurable(each, options.device)
+        if each.language != "cuda" and find_spec("torch") is None:
+            raise missing_extra("Measuring Python candidates", "PyTorch", "torch")
+    candidate = msgspec.structs.replace(candidate, reference=candidate == reference)
+    return run_trial(candidate, reference, options, find_target(options.device))
+
+
+def identify(device: str) -> Device:
+    """This machine's device, as a fleet knows it. All the cores of a host are one, since they disturb each other."""
+    target = find_target(device)
+    return Device(target.label, target.identity.uuid if target.identity else f"{socket.gethostname()} cpu")

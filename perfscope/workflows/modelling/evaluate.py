@@ -1,0 +1,32 @@
+"""Score the models on held-out measurements."""
+
+from collections.abc import Callable, Sequence
+from importlib import import_module
+
+from perfscope.core.errors import InputError
+from perfscope.models.evaluation.scores import Score
+
+SUITES = {
+    "matmul": "Matrix products",
+    "attention": "Attention",
+    "operators": "Other operators",
+    "laboratories": "Other laboratories",
+    "power": "Power",
+    "programs": "Whole programs",
+    "serving": "LLM serving",
+    "kernels": "CUDA source",
+    "search": "Searches",
+}
+"""Each has a module with a function ``suite(quick)``, in `perfscope.models.evaluation` unless it is listed below."""
+_MODULES = {"search": "perfscope.surrogate.evaluation.suite"}
+
+
+def evaluate(names: Sequence[str], *, quick: bool, progress: Callable[[str], None]) -> dict[str, list[Score]]:
+    """The scores of the named suites, or of all. ``quick`` runs a few small folds, to show that everything works."""
+    if unknown := [name for name in names if name not in SUITES]:
+        raise InputError(f"{unknown[0]!r} is not a suite. The suites are {', '.join(SUITES)}.")
+    scores = {}
+    for name in dict.fromkeys(names or SUITES):
+        progress(f"Evaluating {name}...")
+        scores[name] = import_module(_MODULES.get(name, f"perfscope.models.evaluation.{name}")).suite(quick)
+    return scores

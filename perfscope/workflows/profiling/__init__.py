@@ -1,0 +1,1 @@
+"""Running a program under the collectors, and checking that this machine can."""

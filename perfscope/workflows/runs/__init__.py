@@ -1,0 +1,1 @@
+"""Opening, importing, listing and comparing runs."""

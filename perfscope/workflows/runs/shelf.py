@@ -1,0 +1,169 @@
+"""The runs that a server may open: the stored ones, and those named when it started. No other path is ever read."""
+
+import os
+import re
+import tempfile
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from difflib import get_close_matches
+from functools import cached_property, lru_cache
+from pathlib import Path
+from shutil import copyfileobj
+from typing import IO
+
+from perfscope.analysis.report import Report, assume_gpu
+from perfscope.analysis.run_sample import RunSample, sample_run
+from perfscope.analysis.strips import Strips
+from perfscope.core.errors import InputError, PerfscopeError, os_reason
+from perfscope.core.home import named_runs
+from perfscope.core.run import Run
+from perfscope.workflows.forecasting.inline import inline_gpus
+from perfscope.workflows.forecasting.move import Mover
+from perfscope.workflows.runs.import_files import import_run
+from perfscope.workflows.runs.list_runs import RunEntry, list_runs
+from perfscope.workflows.runs.load import load_reference, resolve
+
+OPEN_RUNS = 4
+_SAMPLES = 32
+_Stamp = tuple[int, int] | None
+
+
+class OpenRun:
+    """A run in memory, with what has been worked out from it so far."""
+
+    def __init__(self, name: str, run: Run) -> None:
+        self.name = name
+        self.report = Report(run)
+        self._assumed: Callable[[str], OpenRun] = lru_cache(1)(
+            lambda card: OpenRun(name, assume_gpu(run, inline_gpus([card])[0][0], None))
+        )
+
+    def measured_on(self, card: str) -> "OpenRun":
+        """The run under the ceilings of a card in the catalogue. With no ``card``, as its file says."""
+        return self._assumed(card) if card else self
+
+    @cached_property
+    def strips(self) -> Strips:
+        return Strips(self.report)
+
+    def prepare(self) -> None:
+        """Work out the findings and the timeline side by side, which NumPy allows. A long run then opens sooner."""
+        with ThreadPoolExecutor(1) as aside:
+            findings = aside.submit(lambda: self.report.findings)
+            if extent := self.strips.extent:
+                self.strips.marks(*extent)
+            findings.result()
+
+    @cached_property
+    def mover(self) -> Mover:
+        return Mover.of(self.report.run, self.name)
+
+
+class Shelf:
+    def __init__(self, references: Sequence[str] = ()) -> None:
+        """Reads the given runs at once, so that a bad one is refused before the server starts."""
+        self._lock = threading.Lock()
+        self._given: dict[str, tuple[Path, _Stamp, OpenRun]] = {}
+        self._stored: Callable[[str, Path, _Stamp], OpenRun] = lru_cache(OPEN_RUNS)(
+            lambda name, path, _: OpenRun(name, load_reference(path))
+        )
+        self._samples: Callable[[str, _Stamp], RunSample] = lru_cache(_SAMPLES)(
+            lambda name, _: sample_run(self.open(name).report.run, name)
+        )
+        for path in dict.fromkeys(Path(os.path.abspath(resolve(one))) for one in references):  # noqa: PTH100
+            name = self._free_name(path)
+            self._given[name] = (path, _stamp(path), OpenRun(name, load_reference(path)))
+
+    @property
+    def given(self) -> list[str]:
+        return list(self._given)
+
+    def names(self) -> list[str]:
+        """The given runs, then the stored ones, newest first."""
+        return list(dict.fromkeys([*self._given, *(path.stem for path in named_runs())]))
+
+    def entries(self) -> tuple[list[RunEntry], list[str]]:
+        """Every run at a glance, and a warning for each file that cannot be read."""
+        stored, warnings = list_runs()
+        given = [_entry(path, stamp, run) for path, stamp, run in self._given.values()]
+        return [*given, *(entry for entry in stored if entry.name not in self._given)], warnings
+
+    def open(self, name: str) -> OpenRun:
+        """A file that has changed since it was opened is read again."""
+        path = self._path(name)
+        stamp = _stamp(path)
+        with self._lock:
+            if name not in self._given:
+                return self._stored(name, path, stamp)
+            if stamp not in (None, self._given[name][1]):
+                self._given[name] = (path, stamp, OpenRun(name, load_reference(path)))
+            return self._given[name][2]
+
+    def sample(self, name: str) -> RunSample:
+        """What a comparison needs of the run."""
+        return self._samples(name, _stamp(self._path(name)))
+
+    def _path(self, name: str) -> Path:
+        paths = {path.stem: path for path in named_runs()} | {key: given[0] for key, given in self._given.items()}
+        if name in paths:
+            return paths[name]
+        close = get_close_matches(name[:200], paths, n=1)
+        hint = f"Did you mean {close[0]}?" if close else "Choose one on the Runs page, or drop its file there."
+        raise InputError(f"{name[:200]}: there is no such run. {hint}")
+
+    def _free_name(self, path: Path) -> str:
+        stored = {run.stem: run.absolute() for run in named_runs()}
+        if stored.get(path.stem) == path:
+            return path.stem
+        name = path.name.encode(errors="replace").decode() or "run"
+        names = (name if number == 1 else f"{name} ({number})" for number in range(1, 1 << 30))
+        return next(name for name in names if name not in stored and name not in self._given)
+
+
+def import_uploads(files: Sequence[tuple[str, IO[bytes]]]) -> str:
+    """Join the files of one program, each a name with its content, into a stored run. Returns the run's name."""
+    if not files:
+        raise InputError("No file arrived. Choose a profiler's file.")
+    with tempfile.TemporaryDirectory(prefix="perfscope-") as scratch:
+        paths = [Path(scratch, str(number), file_name(name)) for number, (name, _) in enumerate(files)]
+        for path, (_, content) in zip(paths, files, strict=True):
+            try:
+                path.parent.mkdir()
+                with path.open("wb") as file:
+                    copyfileobj(content, file)
+            except OSError as error:
+                raise InputError(f"{path.name}: cannot hold it: {os_reason(error)}. Use perfscope import.") from error
+        try:
+            return import_run([str(path) for path in paths], None, interval_s=None, utc_offset=None)[1].stem
+        except PerfscopeError as error:
+            raise type(error)(re.sub(rf"{re.escape(scratch)}[/\\]\d+[/\\]", "", str(error))) from error
+
+
+def file_name(name: str) -> str:
+    """What a browser calls a file, made safe to store it under."""
+    return re.sub(r"[^\w .+()-]", "_", re.split(r"[/\\]", name)[-1])[-60:].lstrip(".") or "upload"
+
+
+def _stamp(path: Path) -> _Stamp:
+    """What changes when the content does. A pipe, or a file that is gone, has none."""
+    try:
+        status = path.stat()
+        return (status.st_mtime_ns, status.st_size) if path.is_file() or path.is_dir() else None
+    except OSError:
+        return None
+
+
+def _entry(path: Path, stamp: _Stamp, run: OpenRun) -> RunEntry:
+    info = run.report.run.info
+    return RunEntry(
+        name=run.name,
+        file=str(path),
+        saved=(datetime.fromtimestamp(stamp[0] // 10**9) if stamp else datetime.now()).astimezone(),
+        origin=info.origin,
+        complete=info.complete,
+        command=info.command,
+        sources=info.sources,
+        gpus=tuple(device.name for device in info.devices if device.name),
+    )

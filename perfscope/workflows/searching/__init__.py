@@ -1,0 +1,1 @@
+"""Ranking candidates, and searches that measure only the promising ones."""

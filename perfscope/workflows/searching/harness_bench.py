@@ -1,0 +1,57 @@
+"""A bench that runs the candidates. That is the user's code, so no server may import this."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from perfscope.core.candidate import Candidate
+from perfscope.core.errors import InputError
+from perfscope.surrogate.built_in import built_in_forecasters
+from perfscope.surrogate.candidates import read_candidates
+from perfscope.surrogate.history.table import same_gpu
+from perfscope.workflows.measuring.measure import Options, check_measurable, find_target, identify, measure_candidate
+from perfscope.workflows.searching.benches import Bench, Json, Reading, card_named, open_pool
+
+
+@contextmanager
+def harness_bench(path: Path, gpu: str | None, options: Options, *, cluster: str | None = None) -> Iterator[Bench]:
+    """``gpu`` picks one of a cluster's models. Without a cluster, it must be the one that is there."""
+    candidates, folder = read_candidates(path), path.absolute().parent
+    for candidate in candidates:
+        check_measurable(candidate, options.device)
+    reference = next((candidate for candidate in candidates if candidate.reference), candidates[0])
+    if options.energy and options.device == "cpu":
+        raise InputError("A CPU's energy is not measured. Leave out --objective energy, or --device cpu.")
+    located = msgspec.structs.replace(options, folders=(str(folder),))
+
+    def appraise(status: Json) -> Json:
+        before = next((row["time_s"] for row in status["trace"] if row["id"] == reference.id), None)
+        return {"reference": reference.id, "speedup": before and before / status["best"]["time_s"]}
+
+    with open_pool(cluster, partial(identify, options.device), gpu) as pool:
+        if gpu is not None and not same_gpu(pool.model, gpu):
+            raise InputError(f"{options.device} is {pool.model}, not {gpu}. Leave out --gpu, or give another --device.")
+        yield Bench(
+            name=path.name.partition(".")[0],
+            candidates=candidates,
+            gpu=(cluster is None and find_target(options.device).gpu) or card_named(pool.model),
+            pool=pool,
+            job=lambda candidate: partial(_measured, candidate, reference, located),
+            settings=(options, str(folder)),
+            appraise=appraise,
+            reference=reference,
+            forecasters=built_in_forecasters(candidates, [folder]),
+        )
+
+
+def _measured(candidate: Candidate, reference: Candidate, options: Options) -> Reading:
+    measurement = measure_candidate(candidate, reference, options)
+    if measurement.failed:
+        why = f"{measurement.failed}: {measurement.reason}"[:500]
+        return Reading(msgspec.structs.replace(measurement.outcome, failed=why), measurement.warnings)
+    if options.energy and measurement.energy_j is None:
+        raise InputError(f"There is no energy to minimise: {measurement.missing['energy_j']}. Tune for time.")
+    return Reading(measurement.outcome, measurement.warnings)
