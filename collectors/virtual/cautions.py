@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from perfscope.collectors.virtual.journals import Journal
+from perfscope.collectors.virtual.journals import JournalContents
 from perfscope.collectors.virtual.launch import OPERATORS_VARIABLE, STEPS_VARIABLE, capability
 from perfscope.core.gpu import Gpu
 
@@ -26,7 +26,7 @@ _NOTES = {
 }
 
 
-def cautions(journals: Sequence[Journal], gpu: Gpu, exit_status: int) -> Iterator[str]:
+def cautions(journals: Sequence[JournalContents], gpu: Gpu, exit_status: int) -> Iterator[str]:
     yield from _endings(journals, exit_status)
     yield from _missing_types(journals, gpu)
     yield from _reads(journals)
@@ -38,7 +38,7 @@ def cautions(journals: Sequence[Journal], gpu: Gpu, exit_status: int) -> Iterato
         yield f"{processes} processes used the GPU. Their work is added up; the peak of memory is the largest one's."
 
 
-def no_kernels_reason(journals: Sequence[Journal], exit_status: int) -> str:
+def no_kernels_reason(journals: Sequence[JournalContents], exit_status: int) -> str:
     if exit_status:
         return "The program ended before it ran anything on the GPU. Its own output says why."
     if not journals:
@@ -46,7 +46,7 @@ def no_kernels_reason(journals: Sequence[Journal], exit_status: int) -> str:
     return "The script ran nothing on the GPU. Move its model and data there, with .cuda() or its own device option."
 
 
-def _endings(journals: Sequence[Journal], exit_status: int) -> Iterator[str]:
+def _endings(journals: Sequence[JournalContents], exit_status: int) -> Iterator[str]:
     for journal in journals:
         if journal.stopped == "steps":
             yield f"The script was stopped after {journal.steps:,} optimiser steps. {STEPS_VARIABLE} sets that limit."
@@ -78,7 +78,7 @@ def _endings(journals: Sequence[Journal], exit_status: int) -> Iterator[str]:
         yield f"The script failed after reading placeholders ({_places(read)}). If it checks those, that may be why."
 
 
-def _missing_types(journals: Sequence[Journal], gpu: Gpu) -> Iterator[str]:
+def _missing_types(journals: Sequence[JournalContents], gpu: Gpu) -> Iterator[str]:
     products = [
         str(entry["inputs"])
         for journal in journals
@@ -90,7 +90,7 @@ def _missing_types(journals: Sequence[Journal], gpu: Gpu) -> Iterator[str]:
             yield f"The {gpu.name} has no {dtype} arithmetic. {consequence}"
 
 
-def _reads(journals: Sequence[Journal]) -> Iterator[str]:
+def _reads(journals: Sequence[JournalContents]) -> Iterator[str]:
     guessed, exact = _noted(journals, "placeholder"), _noted(journals, "exact")
     if guessed:
         others = f" It got true values from integer tensors {_times(exact.total())}." if exact else ""
@@ -105,7 +105,7 @@ def _reads(journals: Sequence[Journal]) -> Iterator[str]:
         )
 
 
-def _noted(journals: Sequence[Journal], kind: str) -> Counter[str]:
+def _noted(journals: Sequence[JournalContents], kind: str) -> Counter[str]:
     return sum((Counter(journal.notes.get(kind, {})) for journal in journals), Counter())
 
 

@@ -1,4 +1,4 @@
-"""The launches in a recording that come with their code. `inject.triton_kernels` writes them."""
+"""The launches in a recording that come with their code. `inject.custom_kernels.triton_kernels` writes them."""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -9,7 +9,7 @@ from pathlib import Path
 PROTECTION_VARIABLE, WRITABLE_VARIABLE = "PERFSCOPE_VIRTUAL_PROTECTION", "PERFSCOPE_VIRTUAL_WRITABLE"
 LAYERS = "layers"
 """The folder of the scratch folder in which `sandbox` keeps its overlays."""
-# These three are written by `inject.shadow` and `inject.files`.
+# These three are written by `inject.files`.
 _SHADOW, _HIDDEN, _REFUSED = "shadow", "hidden", "refused"
 _BEFORE = "files-before.json"
 _MOST_NAMED = 3

@@ -10,7 +10,7 @@ STEP = -1
 
 
 @dataclass(kw_only=True)
-class Journal:
+class JournalContents:
     descriptions: list[dict[str, Any]] = field(default_factory=list)
     ran: list[int] = field(default_factory=list)
     """Positions in ``descriptions``, in the order in which the work ran, with `STEP` after each optimiser step."""
@@ -32,12 +32,12 @@ class Journal:
         return len(self.ran) - self.steps
 
 
-def read_journals(folder: Path) -> list[Journal]:
+def read_journals(folder: Path) -> list[JournalContents]:
     """One for each process that imported torch."""
     return [_read(path) for path in sorted(folder.glob("*.jsonl"), key=lambda path: int(path.stem))]
 
 
-def _read(path: Path) -> Journal:
+def _read(path: Path) -> JournalContents:
     descriptions, ran, summary = [], [], {}
     with path.open(encoding="utf-8") as file:
         for line in file:
@@ -53,7 +53,7 @@ def _read(path: Path) -> Journal:
     ran = _with_whole_steps(ran)
     while summary.get("stopped") == "steps" and ran and ran[-1] != STEP:  # the step that was not allowed to finish
         ran.pop()
-    return Journal(descriptions=descriptions, ran=ran, **summary)
+    return JournalContents(descriptions=descriptions, ran=ran, **summary)
 
 
 def _with_whole_steps(ran: list[int]) -> list[int]:

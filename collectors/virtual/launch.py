@@ -38,7 +38,7 @@ def virtual_launch(program: Launch, gpu: Gpu, scratch: Path) -> Launch:
 
 
 def _without_trackers(scratch: Path) -> dict[str, str]:
-    """Variables that keep experiment trackers from publishing placeholders. `inject.uploads` does the rest."""
+    """Variables that keep experiment trackers from publishing placeholders. `inject.files.uploads` does the rest."""
     return {
         "WANDB_MODE": "disabled",
         "SWANLAB_MODE": "disabled",

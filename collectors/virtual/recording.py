@@ -10,7 +10,7 @@ import pandas as pd
 from perfscope.collectors.operators import TensorArg, operator_row, work_of
 from perfscope.collectors.virtual.cautions import cautions, no_kernels_reason
 from perfscope.collectors.virtual.file_changes import file_cautions
-from perfscope.collectors.virtual.journals import STEP, Journal, read_journals
+from perfscope.collectors.virtual.journals import STEP, JournalContents, read_journals
 from perfscope.core.gpu import Gpu
 from perfscope.core.run import Device, Run, RunInfo
 from perfscope.core.tables import make_table, stack_tables, table_from_rows
@@ -27,7 +27,7 @@ def read_recording(folder: Path, gpu: Gpu, command: Sequence[str], exit_status: 
     missing = {} if gpu.power_limit_w else {"power": _NO_POWER}
     if not (run.activities.kind == "kernel").any():
         missing["kernels"] = no_kernels_reason(journals, exit_status)
-    fullest = max(journals, key=lambda journal: journal.peak_bytes, default=Journal())
+    fullest = max(journals, key=lambda journal: journal.peak_bytes, default=JournalContents())
     run.info = RunInfo(
         origin="predicted",
         collectors=("virtual",),
@@ -43,7 +43,7 @@ def read_recording(folder: Path, gpu: Gpu, command: Sequence[str], exit_status: 
     return run
 
 
-def _append(run: Run, journal: Journal, rank: int) -> None:
+def _append(run: Run, journal: JournalContents, rank: int) -> None:
     """Each distinct call is worked out once, and its rows are then repeated."""
     ran = np.array(journal.ran)
     order, step = ran[ran != STEP], np.cumsum(ran == STEP)[ran != STEP]

@@ -1,5 +1,7 @@
 """The virtual GPU inside the user's program. It needs only the standard library and that program's own torch.
 
-A tensor "on the GPU" is a meta tensor whose storage `blocks` has marked. `devices` makes it look like a CUDA tensor
-from Python, and `dispatch` records the operators that run on it.
+A tensor "on the GPU" is a meta tensor whose storage `blocks` has marked. `device` makes it look like a CUDA tensor
+from Python, and `operators` writes each `call` on it to the `journal`. `compiled` and `custom_kernels` do the same for
+``torch.compile`` and for kernels from outside PyTorch, `training` follows steps and memory, and `files` protects the
+user's files. `start` runs first, and `session` turns the rest on once the program imports torch.
 """

@@ -7,7 +7,7 @@ from typing import Any, Iterable
 import torch
 
 from .journal import journal
-from .ledger import ACTIVATIONS
+from .training.ledger import ACTIVATIONS
 
 CUDA, META, CPU = torch.device("cuda", 0), torch.device("meta"), torch.device("cpu")
 _ALLOCATOR_ROUNDING_BYTES = 512

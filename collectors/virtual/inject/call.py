@@ -19,13 +19,13 @@ def aten_names(names: str) -> set[str]:
     return {f"aten::{name}" for name in names.split()}
 
 
-class Layout(NamedTuple):
+class TensorLayout(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     dtype: torch.dtype
 
 
-class Call:
+class OperatorCall:
     def __init__(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.operator, self.args, self.kwargs = operator, args, kwargs
         self.schema = internals.schema_of(operator)
@@ -47,12 +47,12 @@ class Call:
     def run(self) -> Any:
         return self.operator(*self.args, **self.kwargs)
 
-    def with_tensors(self, change: Callable[[Any], Any], device: torch.device | None = None) -> Call:
+    def with_tensors(self, change: Callable[[Any], Any], device: torch.device | None = None) -> OperatorCall:
         """The same call on other tensors and, if it names a device, on another device."""
         args, kwargs = internals.map_tensors(change, (self.args, self.kwargs))
         if device is not None and kwargs.get("device") is not None:
             kwargs["device"] = device
-        return Call(self.operator, args, kwargs)
+        return OperatorCall(self.operator, args, kwargs)
 
     def key(self) -> Hashable:
         """Equal for calls that do the same work. Floating-point arguments, such as a learning rate, may differ."""
@@ -95,11 +95,11 @@ def _key(value: Any) -> Any:
 
 def _layouts(result: Any) -> Any:
     if isinstance(result, torch.Tensor):
-        return Layout(result.shape, result.stride(), result.dtype)
+        return TensorLayout(result.shape, result.stride(), result.dtype)
     return type(result)(map(_layouts, result)) if type(result) in (list, tuple) else result
 
 
 def _build(layouts: Any) -> Any:
-    if isinstance(layouts, Layout):
+    if isinstance(layouts, TensorLayout):
         return torch.empty_strided(layouts.shape, layouts.strides, dtype=layouts.dtype, device=META)
     return type(layouts)(map(_build, layouts)) if type(layouts) in (list, tuple) else layouts

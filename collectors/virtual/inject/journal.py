@@ -19,8 +19,8 @@ import time
 from pathlib import Path
 from typing import Any, Callable, Hashable, Optional, Tuple
 
-from .ledger import ACTIVATIONS, Ledger
-from .repetition import Repetition
+from .training.ledger import ACTIVATIONS, MemoryLedger
+from .training.repetition import Repetition
 
 SETTINGS = json.loads(os.environ["PERFSCOPE_VIRTUAL"])
 Place = Tuple[Optional[str], Optional[str]]
@@ -36,10 +36,10 @@ class Journal:
         self.resettable_peak_bytes = 0
         self.capture: list[int] | None = None
         """While a CUDA graph is captured, work goes here and does not run."""
-        self.ledger = Ledger()
+        self.ledger = MemoryLedger()
         self.place: Callable[[], Place] = lambda: (None, None)
         """Where the program is now. `places` sets it."""
-        self.before_flush: list[Callable[[], None]] = []
+        self.held_work_recorders: list[Callable[[], None]] = []
         """Called around each optimiser step and at exit, to record any work that has been held back."""
         self._begin(forked=False)
         os.register_at_fork(after_in_child=lambda: self._begin(forked=True))
@@ -101,7 +101,7 @@ class Journal:
             self._stop("repeats")
 
     def record_held_work(self) -> None:
-        for record in self.before_flush:
+        for record in self.held_work_recorders:
             record()
 
     def note(self, kind: str, detail: str | None = None) -> None:

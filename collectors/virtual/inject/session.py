@@ -27,32 +27,22 @@ def begin() -> None:
 
 
 def _install() -> None:
-    from . import (
-        autocast,
-        checkpoints,
-        cuda_api,
-        custom_kernels,
-        devices,
-        dispatch,
-        failures,
-        fused,
-        host,
-        internals,
-        libraries,
-        memory,
-        places,
-        wrappers,
-    )
+    from . import failures, internals
     from .blocks import CUDA, META
+    from .custom_kernels import families
+    from .device import cuda_api, devices, libraries, wrappers
+    from .files import checkpoints
+    from .operators import autocast, dispatch, fused, host
+    from .training import memory, places
 
     internals.import_compiler()
-    disguise, recorder = devices.Disguise(), dispatch.Recorder()  # type: ignore[no-untyped-call]
+    disguise, recorder = devices.Disguise(), dispatch.OperatorRecorder()  # type: ignore[no-untyped-call]
 
     def enter_thread() -> None:
         internals.autocast_every_tensor()
         internals.enter_modes(disguise, recorder)
 
-    for part in (autocast, checkpoints, cuda_api, custom_kernels, failures, fused, libraries, memory, places, wrappers):
+    for part in (autocast, checkpoints, cuda_api, families, failures, fused, libraries, memory, places, wrappers):
         part.install()
     internals.keep_in_autograd(disguise)
     internals.rename_grouped_device(META, CUDA)

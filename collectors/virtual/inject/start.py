@@ -15,8 +15,8 @@ def _start() -> None:
     spec = importlib.util.spec_from_file_location(PACKAGE, Path(__file__).with_name("__init__.py"))
     assert spec is not None
     sys.modules[PACKAGE] = importlib.util.module_from_spec(spec)
-    importlib.import_module(f"{PACKAGE}.files").protect()
-    importlib.import_module(f"{PACKAGE}.uploads").switch_off()
+    importlib.import_module(f"{PACKAGE}.files.protection").protect()
+    importlib.import_module(f"{PACKAGE}.files.uploads").switch_off()
     imports = importlib.import_module(f"{PACKAGE}.imports")
     imports.after_import("torch", lambda _: importlib.import_module(f"{PACKAGE}.session").begin())
 

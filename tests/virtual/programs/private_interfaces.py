@@ -6,7 +6,8 @@ import threading
 from pathlib import Path
 
 import torch
-from _perfscope_virtual import autocast, internals
+from _perfscope_virtual import internals
+from _perfscope_virtual.operators import autocast
 from harness import case, main
 
 aten = torch.ops.aten

@@ -1,0 +1,1 @@
+"""Other people's kernels: Triton, CUDA extensions, flash-attn, FlexAttention and ``torch.library`` operators."""
