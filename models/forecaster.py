@@ -98,9 +98,10 @@ class Forecaster:
 
 
 def add_up(parts: pd.DataFrame, weights: NDArray[np.float64], whole: NDArray[Any], wholes: int) -> pd.DataFrame:
-    """The `TIME`, `POWER` and `ENERGY` of each whole, from forecasts of its parts, which run one after another.
+    """The `TIME`, `POWER` and `ENERGY` of some ops, from forecasts of their parts, which run one after another.
 
-    The ends of the intervals add. Errors on one GPU lean the same way, so they cannot be counted on to cancel.
+    ``whole`` says which op each part belongs to. The parts of one op err together, so the ends of their intervals
+    add. Different ops do not: `perfscope.core.sums` totals those.
     """
 
     def total(values: "pd.Series[float]") -> NDArray[np.float64]:

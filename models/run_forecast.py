@@ -12,7 +12,7 @@ from perfscope.analysis.units import percent
 from perfscope.core.run import Run
 from perfscope.core.tables import make_table
 from perfscope.models.forecaster import ENERGY, POWER, TIME, Forecaster
-from perfscope.models.programs.work import Jobs, Work, operator_jobs
+from perfscope.models.programs.work import Jobs, RunWork, operator_jobs
 
 _DEVICE_ONLY = "Times and energy are the GPU's alone"
 """Stored virtual runs may hold a warning that starts like this."""
@@ -37,7 +37,7 @@ def forecast_run(
     """
     if run.activities.empty:
         return run
-    forecasts = Work.of(run).forecast(forecaster)
+    forecasts = RunWork.of(run).forecast(forecaster)
     for rows, estimates in known:
         forecasts.loc[list(rows), list(estimates)] = list(estimates.values())
         forecasts.loc[list(rows), "extrapolated"] = False

@@ -15,14 +15,14 @@ from perfscope.datasets import gpu_of, load_table, splits
 from perfscope.models.forecaster import Forecaster
 from perfscope.models.programs.constants import ProgramModel
 from perfscope.models.programs.transfer import transfer
-from perfscope.models.programs.work import Work
+from perfscope.models.programs.work import RunWork
 from perfscope.models.runtime import RuntimeModel
 from perfscope.models.runtime.families.registry import FAMILIES
 from perfscope.models.runtime.training import training_pool
 
 TRAINING_GPUS = ("p4", "p100-pcie-16gb", "v100-pcie-32gb", "t4", "a100-pcie-40gb")
 TEST_GPUS = ("h100-sxm", "l4", "a100-pcie-80gb")
-HELD_OUT = (*TEST_GPUS, *splits.FAMILIES["hopper"], "a100-sxm4-80gb", "mi210")
+HELD_OUT = (*TEST_GPUS, *splits.gpus_of_architecture("Hopper"), "a100-sxm4-80gb", "mi210")
 """The test cards with their twins, and the card that stands for an MI250's die."""
 _LONG_S = 1e-3
 _FAMILIES_USED = ("matmul", "elementwise", "rows")
@@ -104,7 +104,7 @@ def moved_blind(pairs: pd.DataFrame, runtime: RuntimeModel, model: ProgramModel)
     for cards, rows in pairs.groupby(["source", "gpu"]):
         run = Run(activities=make_table("activities", {"name": "unknown", "time_s": rows.source_s}))
         source, target = (Forecaster(gpu_of(str(card)), runtime=runtime) for card in cards)
-        moved = transfer(run.activities, Work.of(run), source, target, model)
+        moved = transfer(run.activities, RunWork.of(run), source, target, model)
         time_s, factor = moved.time_s.to_numpy(), np.exp(moved.margin.to_numpy())
         parts.append(rows.assign(forecast=time_s, low=time_s / factor, high=time_s * factor))
     return pd.concat(parts)

@@ -1,7 +1,7 @@
 """Whether a program can run on a card, and what is doubtful about moving it there."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import filterfalse
 
 import numpy as np
@@ -9,10 +9,13 @@ import numpy as np
 from perfscope.analysis.counter_match import is_own_counters
 from perfscope.analysis.launches import in_families
 from perfscope.analysis.units import percent, quantity
+from perfscope.core.architectures import is_amd
 from perfscope.core.capacity import usable_bytes
+from perfscope.core.gpu import Gpu
+from perfscope.core.op_table import footprint_bytes
 from perfscope.core.run import Run
 from perfscope.models import run_forecast
-from perfscope.models.feasibility import footprint_bytes, missing_type
+from perfscope.models.feasibility import missing_type
 from perfscope.models.forecaster import Forecaster
 from perfscope.models.programs.program import Program
 from perfscope.models.programs.replay import EAGER_LAUNCH_S
@@ -25,6 +28,8 @@ _USABLE_MEMORY = 0.9
 
 @dataclass(frozen=True)
 class Fit:
+    """Whether a card has the memory and the types that a program needs."""
+
     needed_bytes: float | None
     fits: bool | None
     infeasible: str | None
@@ -32,26 +37,9 @@ class Fit:
 
     @staticmethod
     def of(program: Program, target: Forecaster) -> "Fit":
-        """Tensors that cannot fit rule a card out. A sampled peak does not, since programs cache what is free."""
-        run, ops, gpu = program.run, program.work.jobs.ops, target.gpu
-        tensors = run.info.peak_memory_bytes
-        peak = tensors or float(np.nan_to_num(run.power.memory_bytes.max())) or None
-        least = max(tensors or 0, footprint_bytes(ops[ops.op.isin(("matmul", "conv2d", "attention"))]).max(initial=0))
-        # A sampled peak includes the context already.
-        has, cautions, infeasible = usable_bytes(gpu) if tensors else gpu.memory_bytes, [], None
-        fits = peak <= has if peak and has else None
-        if has and least > has:
-            fits, peak = False, max(peak or 0, least)
-            infeasible = f"Its tensors need {quantity(least, 'B')}, and {gpu.id} has {quantity(has, 'B')}."
-        elif fits is False:
-            cautions.append(
-                f"It held {quantity(peak, 'B')}, and this card has {quantity(has, 'B')}. It will not fit unless much "
-                "of that was cache."
-            )
-        elif peak and has and peak > _USABLE_MEMORY * has:
-            cautions.append(f"It needs {quantity(peak, 'B')} of {quantity(has, 'B')}, which may be too tight.")
-        elif has is None:
-            cautions.append("The specification gives no memory size, so whether the program fits is unknown.")
+        gpu = target.gpu
+        memory = Fit._in_memory(program, gpu)
+        infeasible, cautions = memory.infeasible, list(memory.cautions)
         for precision in _precisions(program):
             if gpu.pipe(precision) is None:
                 infeasible = infeasible or missing_type(gpu, precision)
@@ -60,7 +48,38 @@ class Fit:
                 cautions.append(f"It has no {kind} arithmetic, so those kernels are forecast in {pipe}.")
         if target.setting.power_limit_w and not gpu.power_limit_w:
             infeasible = infeasible or "Its specification gives no tdp_w, so the effect of a power limit is unknown."
-        return Fit(peak, fits, infeasible, cautions)
+        return replace(memory, infeasible=infeasible, cautions=cautions)
+
+    @staticmethod
+    def _in_memory(program: Program, gpu: Gpu) -> "Fit":
+        """Tensors that cannot fit rule a card out. A sampled peak does not, since programs cache what is free."""
+        run, ops = program.run, program.work.jobs.ops
+        tensors = run.info.peak_memory_bytes
+        peak = tensors or float(np.nan_to_num(run.power.memory_bytes.max())) or None
+        largest_op = footprint_bytes(ops[ops.op.isin(("matmul", "conv2d", "attention"))]).max(initial=0)
+        least = float(max(tensors or 0, largest_op))
+        # A sampled peak includes the context already.
+        room = usable_bytes(gpu) if tensors else gpu.memory_bytes
+        if not room:
+            unknown = "The specification gives no memory size, so whether the program fits is unknown."
+            return Fit(peak, None, None, [unknown])
+        if least > room:
+            too_large = f"Its tensors need {quantity(least, 'B')}, and {gpu.id} has {quantity(room, 'B')}."
+            return Fit(max(peak or 0, least), False, too_large, [])
+        if peak is None:
+            return Fit(None, None, None, [])
+        if peak > room:
+            return Fit(peak, False, None, [held_too_much(peak, room)])
+        tight = f"It needs {quantity(peak, 'B')} of {quantity(room, 'B')}, which may be too tight."
+        return Fit(peak, True, None, [tight] if peak > _USABLE_MEMORY * room else [])
+
+
+def held_too_much(peak_bytes: float | None, card_bytes: float | None) -> str:
+    """What to say of a run whose sampled memory is more than a card has."""
+    return (
+        f"It held {quantity(peak_bytes, 'B')}, and this card has {quantity(card_bytes, 'B')}. It will not fit unless "
+        "much of that was cache."
+    )
 
 
 def shares_of_time(program: Program) -> dict[str, float]:
@@ -68,7 +87,7 @@ def shares_of_time(program: Program) -> dict[str, float]:
     activities = program.run.activities
     time_s = np.where(activities.kind == "kernel", activities.time_s.fillna(0), 0)
     counted = activities.index.isin(program.work.counted.index)
-    known, talking = program.work.job >= 0, in_families(activities.name, "communication")
+    known, talking = program.work.is_known, in_families(activities.name, "communication")
     parts = {"shapes": known & ~counted, "counters": counted, "collectives": talking, "unknown": ~known & ~talking}
     return {name: float(time_s[rows].sum() / (time_s.sum() or 1.0)) for name, rows in parts.items()}
 
@@ -112,7 +131,7 @@ def program_cautions(program: Program) -> Iterator[str]:
 def card_cautions(program: Program, moved: Run, target: Forecaster) -> Iterator[str]:
     if program.source is None:
         yield from run_forecast.cautions(moved, target)
-    elif len({card.vendor == "AMD" for card in (target.gpu, program.source.gpu)}) > 1:
+    elif len({is_amd(card) for card in (target.gpu, program.source.gpu)}) > 1:
         yield "It has another maker's libraries, so its kernels will not be the ones named here."
 
 
@@ -121,7 +140,7 @@ def _precisions(program: Program) -> list[str]:
     ops, source = program.work.jobs.ops, program.source
     asked = set(ops.precision[ops.flops > 0])
     if source:
-        names = program.run.activities.name[program.work.job < 0].dropna().unique()
+        names = program.run.activities.name[~program.work.is_known].dropna().unique()
         asked |= {f"{dtype}_tc" for dtype in map(matrix_type, names) if dtype and dtype != "fp32"}
         asked = {precision for precision in asked if not missing_type(source.gpu, precision)}
     return sorted(asked)

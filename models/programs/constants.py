@@ -8,7 +8,7 @@ from perfscope.models.constants_file import ConstantsFile
 from perfscope.models.runtime.model import SHIPPED
 
 
-class ProgramModel(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class ProgramModel(msgspec.Struct, frozen=True, kw_only=True):
     """A ``margin`` is the half-width of the 90% interval of a time's logarithm, between two unlike cards."""
 
     carried: float = 0.6
@@ -16,8 +16,6 @@ class ProgramModel(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
     known_margin: float = 0.3
     unknown_margin: float = 0.5
     """For one kernel whose work is known, and for one whose work is not."""
-    shared: float = 0.4
-    """The correlation between the errors of two different kernels on one card."""
 
     @staticmethod
     def load(folder: Path = SHIPPED) -> "ProgramModel":

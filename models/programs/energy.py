@@ -1,5 +1,7 @@
 """The energy of a moved run: its activities' and, at idle power, that of the gaps between them."""
 
+import math
+
 import numpy as np
 import pandas as pd
 
@@ -39,14 +41,19 @@ def energy_totals(
     # The floor is paid for as long as the program lasts, and the rest for as long as its kernels do.
     floor = min((idle_j + idle_w * float(np.nansum(own_s))) / energy_j, 1)
 
-    def factors(end: str, at_power_j: float) -> Floats:
+    def factors(end: str, at_power_j: float) -> tuple[float, float]:
+        """How far the energy and the mean power may lie towards this end."""
         by_wall, by_kernels = (getattr(time_s, end) / time_s.value for time_s in (wall, summed))
         by_time = floor * by_wall + (1 - floor) * by_kernels
-        return np.asarray(np.exp(np.hypot(np.log(at_power_j / energy_j), np.log([by_time, by_time / by_wall]))))
+        power_margin = math.log(at_power_j / energy_j)
+        energy_margin, mean_margin = (math.hypot(power_margin, math.log(by)) for by in (by_time, by_time / by_wall))
+        return math.exp(energy_margin), math.exp(mean_margin)
 
-    values = {"energy_j": energy_j, "mean_power_w": energy_j / wall.value}
-    below, above = factors("low", low_j + idle_j / _IDLE_FACTOR), factors("high", high_j + idle_j * _IDLE_FACTOR)
+    less_energy, less_power = factors("low", low_j + idle_j / _IDLE_FACTOR)
+    more_energy, more_power = factors("high", high_j + idle_j * _IDLE_FACTOR)
+    mean_w = energy_j / wall.value
     return {
-        name: Estimate(value, value / float(below[n]), value * float(above[n]))
-        for n, (name, value) in enumerate(values.items())
-    } | {"idle_energy_j": Estimate(idle_j, idle_j / float(below[0]), idle_j * float(above[0]))}
+        "energy_j": Estimate(energy_j, energy_j / less_energy, energy_j * more_energy),
+        "mean_power_w": Estimate(mean_w, mean_w / less_power, mean_w * more_power),
+        "idle_energy_j": Estimate(idle_j, idle_j / less_energy, idle_j * more_energy),
+    }

@@ -6,17 +6,15 @@ import numpy as np
 import pandas as pd
 from msgspec.structs import replace
 
-from perfscope.datasets import gpu_of, load_table
-from perfscope.models.forecaster import Forecaster
+from perfscope.datasets import gpu_of
 from perfscope.models.programs import cases
 from perfscope.models.programs.constants import ProgramModel
-from perfscope.models.programs.program import Program
 from perfscope.models.programs.transfer import carry, unlikeness
 from perfscope.models.runtime import RuntimeModel
 
 COVERAGE = 0.9
-_EFFORT = 0.05
-_ROWS_PER_SETTING = 1000
+EFFORT = 0.05
+ROWS_PER_SETTING = 1000
 _OTHER_LABORATORY = "kernelbench"
 _WELL_TIMED_S = 1e-4
 _AS_GOOD = 1.03
@@ -25,10 +23,10 @@ _SHARES = np.linspace(0, 1, 21).round(2).tolist()
 
 def fit_programs() -> ProgramModel:
     """It trains small operator models of its own, each without the rows on which it is then judged."""
-    rows = cases.operator_rows(_ROWS_PER_SETTING)
-    runtime = RuntimeModel.fit(rows[rows.source != _OTHER_LABORATORY], effort=_EFFORT)
+    rows = cases.operator_rows(ROWS_PER_SETTING)
+    runtime = RuntimeModel.fit(rows[rows.source != _OTHER_LABORATORY], effort=EFFORT)
     model = _fit_known(runtime, rows[rows.source == _OTHER_LABORATORY])
-    return replace(model, unknown_margin=_unknown_margin(runtime, model), shared=_shared(rows, model))
+    return replace(model, unknown_margin=_unknown_margin(runtime, model))
 
 
 def _fit_known(runtime: RuntimeModel, rows: pd.DataFrame) -> ProgramModel:
@@ -58,27 +56,11 @@ def _unknown_margin(runtime: RuntimeModel, model: ProgramModel) -> float:
         return float(moved.measured.between(moved.low, moved.high).mean())
 
     # It is never surer of a kernel for knowing less about it.
-    return _least_that_covers(coverage, model.known_margin, 2.0)
+    return least_that_covers(coverage, model.known_margin, 2.0)
 
 
-def _shared(rows: pd.DataFrame, model: ProgramModel) -> float:
-    """On whole models, with each training card in turn unknown to the operator models."""
-    runs, measured = cases.virtual_runs(), load_table("neusight", "models")
-    trials = []
-    for gpu in cases.TRAINING_GPUS:
-        card = Forecaster(gpu_of(gpu), runtime=cases.model_without(rows, [gpu], _EFFORT))
-        for graph, time_s in measured.loc[measured.gpu == gpu, ["graph", "time_s"]].to_numpy():
-            program = Program(runs[graph], None, model)
-            trials.append((program, program.work.forecast(card), time_s))
-
-    def coverage(shared: float) -> float:
-        totals = [(program.work.total(found, shared), time_s) for program, found, time_s in trials]
-        return float(np.mean([total.low <= time_s <= total.high for total, time_s in totals]))
-
-    return _least_that_covers(coverage, 0.0, 1.0)
-
-
-def _least_that_covers(coverage: Callable[[float], float], low: float, high: float) -> float:
+def least_that_covers(coverage: Callable[[float], float], low: float, high: float) -> float:
+    """The least constant between the two at which the intervals reach `COVERAGE`, by bisection."""
     for _ in range(7):
         middle = (low + high) / 2
         low, high = (low, middle) if coverage(middle) >= COVERAGE else (middle, high)

@@ -7,16 +7,18 @@ import msgspec
 import numpy as np
 import pandas as pd
 
+from perfscope.analysis.launches import error_kinds
 from perfscope.analysis.spans import Floats, Spans, seconds_since
 from perfscope.core.estimate import Estimate
 from perfscope.core.run import Device, Run, RunInfo, Window
+from perfscope.core.sums import sum_estimates
 from perfscope.core.tables import make_table, stack_tables
-from perfscope.models.forecaster import Forecaster
+from perfscope.models.forecaster import TIME, Forecaster
 from perfscope.models.programs.constants import ProgramModel
 from perfscope.models.programs.energy import energy_totals, forecasts_table, idle_power_w
 from perfscope.models.programs.replay import Replayed, Schedule
 from perfscope.models.programs.transfer import transfer
-from perfscope.models.programs.work import Work
+from perfscope.models.programs.work import RunWork
 
 TRACED_HOST_FACTOR, ASSUMED_HOST_FACTOR = 1.4, 2.0
 """How much faster or slower the host's work may be than it was in a trace, or than is assumed without one."""
@@ -38,8 +40,8 @@ class Program:
     model: ProgramModel
 
     @cached_property
-    def work(self) -> Work:
-        return Work.of(self.run)
+    def work(self) -> RunWork:
+        return RunWork.of(self.run)
 
     @cached_property
     def schedules(self) -> dict[int, Schedule]:
@@ -64,28 +66,31 @@ class Program:
         return self._length_s({rank: schedule.replay(time_s) for rank, schedule in self.schedules.items()}, 1.0)
 
     def on(self, target: Forecaster) -> Moved:
+        """Each activity's length on the target, laid out on the host's timeline, with the totals."""
         rows = self.work.forecast(target) if self.source is None else self._transferred(self.source, target)
-        time_s, is_kernel = rows.time_s.to_numpy(), (self.run.activities.kind == "kernel").to_numpy()
-        summed = self.work.total(rows, self.model.shared)
+        time_s = rows.time_s.to_numpy()
         replays = {rank: schedule.replay(time_s) for rank, schedule in self.schedules.items()}
         activities = self._activities(time_s, replays)
-        own_s, idle_w = _own_time_s(activities), idle_power_w(target)
-
-        estimates = {"kernel_time_s": self.work.total(rows[is_kernel], self.model.shared)}
-        wall, busy_s = summed, float(np.nansum(own_s))
-        card_s = busy_s
-        if replays:
-            wall = estimates["wall_time_s"] = self._wall(time_s, summed, replays)
-            card_s = max(wall.value * activities.device.nunique(), busy_s)
-        if busy_s and idle_w is not None:
-            estimates |= energy_totals(rows, own_s, summed, wall, card_s - busy_s, idle_w)
+        own_s = _own_time_s(activities)
         run = Run(
-            info=self._info(target, replays, estimates),
             activities=activities,
             operators=self._operators(),
             calls=self._calls(replays),
             forecasts=forecasts_table(rows, own_s),
         )
+
+        rows["error_kind"] = error_kinds(run)
+        summed = _summed_time(rows)
+        estimates = {"kernel_time_s": _summed_time(rows[(activities.kind == "kernel").to_numpy()])}
+        busy_s = float(np.nansum(own_s))
+        # With no timeline there are no gaps: the run lasts as long as its activities.
+        wall, card_s = summed, busy_s
+        if replays:
+            wall = estimates["wall_time_s"] = self._wall(time_s, summed, replays)
+            card_s = max(wall.value * activities.device.nunique(), busy_s)
+        if busy_s and (idle_w := idle_power_w(target)) is not None:
+            estimates |= energy_totals(rows, own_s, summed, wall, card_s - busy_s, idle_w)
+        run.info = self._info(target, replays, estimates)
         return Moved(run, busy_s / card_s if replays and card_s else None)
 
     @cached_property
@@ -111,6 +116,7 @@ class Program:
         return Estimate(value, min(end_s(summed.low, 1 / host), value), max(end_s(summed.high, host), value))
 
     def _length_s(self, replays: dict[int, Replayed], host_factor: float) -> float:
+        """The time in which any rank is between its first launch and the end of its last activity."""
         launches = (self.schedules[rank].launch_s for rank in replays)
         firsts = [launch_s[np.isfinite(launch_s)].min() * host_factor for launch_s in launches]
         starts = np.minimum(firsts, [replay.start_s.min() for replay in replays.values()])
@@ -175,6 +181,11 @@ class Program:
         return msgspec.structs.replace(
             window, start_ns=round(start_s * 1e9), end_ns=round(max(end_s, replay.end_s.max()) * 1e9)
         )
+
+
+def _summed_time(rows: pd.DataFrame) -> Estimate:
+    value, low, high = (rows[column] for column in TIME)
+    return sum_estimates(value, low, high, rows.error_kind)
 
 
 def _own_time_s(activities: pd.DataFrame) -> Floats:

@@ -6,16 +6,20 @@ import numpy as np
 import pandas as pd
 
 from perfscope.analysis.spans import Floats, seconds_since
-from perfscope.models.programs.work import Rows
+from perfscope.models.programs.work import Rows, pick
 
 EAGER_LAUNCH_S = 16e-6
 """The host's time for each operator of a model written in Python."""
+NOTHING = -1
+"""The position of what an activity follows when it follows nothing."""
 _GAP_S = 1e-6
 """Between two kernels that were both queued in time."""
 _QUEUED_GAP_S = 3e-6
+"""After a longer gap than this, a kernel may have been waiting for its launch."""
 _LATENCY_S = 6e-6
 """From the start of a launch call to its kernel's, on an idle GPU."""
 _SKEW_S = 2e-6
+"""How far the host's clock and the GPU's may disagree."""
 _QUEUE_ROOM, _QUEUE_CHECKS = 1024, 32
 """How many launches the driver queues, and how often a replay looks whether it is full."""
 _FULL_QUEUE = 256
@@ -46,7 +50,7 @@ class Schedule:
     """The least time from the launch to the start."""
     previous: Rows
     other: Rows
-    """What it follows on its own stream and on any other, as positions; -1 for nothing."""
+    """What it follows on its own stream and on any other, as positions, or `NOTHING`."""
     gap_s: Floats
     """The least time from their ends to the start."""
     waits: pd.DataFrame
@@ -65,7 +69,7 @@ class Schedule:
         waits = waits.assign(start_s=launch_s[at], free_s=launch_s[at], end_s=launch_s[at] + _SKEW_S)
         latency_s, gap_s = (np.full(len(position), value) for value in (_GAP_S, 0.0))
         rows = activities.index.to_numpy("int64")
-        return Schedule(rows, launch_s, latency_s, position - 1, np.full(len(rows), -1), gap_s, waits)
+        return Schedule(rows, launch_s, latency_s, position - 1, np.full(len(rows), NOTHING), gap_s, waits)
 
     @staticmethod
     def traced(activities: pd.DataFrame, syncs: pd.DataFrame, origin_ns: int) -> "Schedule":
@@ -73,34 +77,24 @@ class Schedule:
         start_s = seconds_since(activities.start_ns, origin_ns)
         recorded_s = seconds_since(activities.launch_ns, origin_ns)
         stream = activities.groupby(["device", "stream"], dropna=False).ngroup().to_numpy()
-        # An activity with no launch on record takes its turn on its stream, and waits for nothing else.
-        by_start = np.argsort(start_s, kind="stable")
-        turns = pd.Series(recorded_s[by_start]).groupby(stream[by_start])
-        turn_s = np.empty(len(start_s))
-        turn_s[by_start] = turns.cummax().groupby(stream[by_start]).ffill().fillna(-np.inf)
+        turn_s = _turns(start_s, recorded_s, stream)
         order = np.lexsort((start_s, turn_s))
         start_s, recorded_s, turn_s, stream = start_s[order], recorded_s[order], turn_s[order], stream[order]
         activities, position = activities.iloc[order], np.arange(len(order))
         end_s, call_s = start_s + activities.time_s.to_numpy(), activities.launch_time_s.fillna(0).to_numpy()
 
-        previous = pd.Series(position).groupby(stream).shift(fill_value=-1).to_numpy("int64")
-        # Waits between streams are not recorded, so whatever had finished before a start is kept before it.
-        other = np.full(len(order), -1)
-        for rows in pd.Series(position).groupby(activities.device.to_numpy()).indices.values():
-            other[rows] = np.append(rows, -1)[_last_to_end(end_s[rows], start_s[rows])]
-        other[(other >= position) | (stream[other] == stream)] = -1
-        free_s = np.maximum(*(np.append(end_s, -np.inf)[before] for before in (previous, other)))
+        previous = pd.Series(position).groupby(stream).shift(fill_value=NOTHING).to_numpy("int64")
+        other = _last_on_other_stream(start_s, end_s, activities.device.to_numpy(), stream)
+        free_s = np.maximum(pick(end_s, previous, -np.inf), pick(end_s, other, -np.inf))
 
         launched, first = ~np.isnan(recorded_s), np.isinf(free_s)
         idle_s, delay_s = start_s - free_s, start_s - recorded_s
+        # A starved activity found the GPU free, and started as soon as its launch allowed.
         starved = first | ((idle_s > _QUEUED_GAP_S) & (recorded_s + call_s + _LATENCY_S > free_s))
         launch_s = np.where(launched, recorded_s, np.where(first, start_s, -np.inf))
         latency_s = np.nan_to_num(np.where(starved, delay_s, np.minimum(delay_s, _LATENCY_S)))
-        waits = pd.concat([_syncs(syncs, origin_ns, recorded_s), _stalls(recorded_s, call_s, end_s)])
-        waits = waits.assign(on=_last_to_end(end_s, waits.end_s.to_numpy() + _SKEW_S)).sort_values("end_s")
-        waits = waits[(waits.on >= 0) & (turn_s[waits.on] < waits.end_s)]
-        waits["free_s"] = np.maximum(waits.start_s, end_s[waits.on])
-        waits["before"] = np.searchsorted(turn_s, waits.end_s)
+        pauses = pd.concat([_syncs(syncs, origin_ns, recorded_s), _stalls(recorded_s, call_s, end_s)])
+        waits = _waits(pauses, end_s, turn_s)
         rows = activities.index.to_numpy("int64")
         return Schedule(rows, launch_s, latency_s, previous, other, np.where(starved, _GAP_S, idle_s), waits)
 
@@ -109,10 +103,13 @@ class Schedule:
         lengths, waits = np.nan_to_num(time_s[self.rows]), self.waits
         ready, gaps = (self.launch_s * host_factor + self.latency_s).tolist(), self.gap_s.tolist()
         previous, other, length = self.previous.tolist(), self.other.tolist(), lengths.tolist()
-        ends, delay, done, delays = [-np.inf] * (len(ready) + 1), 0.0, 0, []
+        # The spare last entry is the end of `NOTHING`.
+        ends = [-np.inf] * (len(ready) + 1)
+        delay, done, delays = 0.0, 0, []
+        # The host launches up to each of its waits in turn. A last wait, for nothing, takes in the rest.
         stops = zip(
             [*waits.before.tolist(), len(ready)],
-            [*waits.on.tolist(), -1],
+            [*waits.on.tolist(), NOTHING],
             [*(waits.start_s * host_factor).tolist(), 0.0],
             [*(waits.free_s * host_factor).tolist(), 0.0],
             strict=True,
@@ -126,10 +123,36 @@ class Schedule:
         return Replayed(end_s - lengths, end_s, waits.end_s.to_numpy(), np.array(delays[:-1]))
 
 
+def _turns(start_s: Floats, launch_s: Floats, stream: Rows) -> Floats:
+    """When each activity joined its stream. One with no launch on record joined right after the one before it."""
+    by_start = np.argsort(start_s, kind="stable")
+    latest_launch_s = pd.Series(launch_s[by_start]).groupby(stream[by_start]).cummax()
+    turn_s = np.empty(len(start_s))
+    turn_s[by_start] = latest_launch_s.groupby(stream[by_start]).ffill().fillna(-np.inf)
+    return turn_s
+
+
+def _last_on_other_stream(start_s: Floats, end_s: Floats, device: Rows, stream: Rows) -> Rows:
+    """Waits between streams are not recorded, so whatever had just finished before a start is kept before it."""
+    position = np.arange(len(start_s))
+    last = np.full(len(position), NOTHING)
+    for on_device in pd.Series(position).groupby(device).indices.values():
+        last[on_device] = pick(on_device, _last_to_end(end_s[on_device], start_s[on_device]), NOTHING)
+    launched_later, on_own_stream = last >= position, stream[last] == stream
+    return np.where(launched_later | on_own_stream, NOTHING, last)
+
+
+def _waits(pauses: pd.DataFrame, end_s: Floats, turn_s: Floats) -> pd.DataFrame:
+    """`Schedule.waits`: those of the host's pauses that ended after an activity which it had launched."""
+    waits = pauses.assign(on=_last_to_end(end_s, pauses.end_s.to_numpy() + _SKEW_S)).sort_values("end_s")
+    waits = waits[(waits.on != NOTHING) & (turn_s[waits.on] < waits.end_s)]
+    return waits.assign(free_s=np.maximum(waits.start_s, end_s[waits.on]), before=np.searchsorted(turn_s, waits.end_s))
+
+
 def _last_to_end(end_s: Floats, moments_s: Floats) -> Rows:
-    """For each moment, the position of the latest end that is not after it; -1 if there is none."""
+    """For each moment, the position of the latest end that is not after it; `NOTHING` if there is none."""
     by_end = np.argsort(end_s, kind="stable")
-    return np.asarray(np.r_[-1, by_end][np.searchsorted(end_s[by_end], moments_s, side="right")])
+    return np.asarray(np.r_[NOTHING, by_end][np.searchsorted(end_s[by_end], moments_s, side="right")])
 
 
 def _syncs(calls: pd.DataFrame, origin_ns: int, launch_s: Floats) -> pd.DataFrame:

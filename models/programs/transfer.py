@@ -11,13 +11,14 @@ from perfscope.core.ops import Collective
 from perfscope.models.forecaster import POWER, Forecaster
 from perfscope.models.programs.constants import ProgramModel
 from perfscope.models.programs.stand_ins import stand_in_forecasts
-from perfscope.models.programs.work import Work
+from perfscope.models.programs.work import Mask, RunWork, pick
 
 NOISE = 0.03
 """The margin between two runs on one model of card."""
 _MODEL_ERROR = 0.5
 """The operator models seldom miss by more than this logarithm. Past it, the kernel is not the op that they think."""
 _UNLIKE = 0.5
+"""The distance between two cards' log ceilings at which they are about two thirds unlike."""
 _SETTING_MARGIN = 0.3
 """For each unit by which a clock or a power limit moves the logarithm of a time."""
 _LINK_MARGIN = 0.25
@@ -31,8 +32,9 @@ def unlikeness(source: Gpu, target: Gpu) -> float:
         ceilings = [gpu.peak("fp32"), gpu.peak("fp16_tc"), gpu.dram_bytes_per_s, gpu.l2_bytes, gpu.power_limit_w]
         return np.asarray(np.log(np.array(ceilings, "float64")))
 
-    makers = {(gpu.vendor or "").upper() == "AMD" for gpu in (source, target)}
-    return float(1 - np.exp(-np.sqrt(np.nansum((figures(source) - figures(target)) ** 2) + len(makers) - 1) / _UNLIKE))
+    other_maker = len({(gpu.vendor or "").upper() == "AMD" for gpu in (source, target)}) > 1
+    distance = np.sqrt(np.nansum((figures(source) - figures(target)) ** 2) + float(other_maker))
+    return float(1 - np.exp(-distance / _UNLIKE))
 
 
 def carry(measured_s: Floats, source_s: Floats, target_s: Floats, carried: Floats | float) -> Floats:
@@ -44,46 +46,55 @@ def carry(measured_s: Floats, source_s: Floats, target_s: Floats, carried: Float
 
 
 def transfer(
-    activities: pd.DataFrame, work: Work, source: Forecaster, target: Forecaster, model: ProgramModel
+    activities: pd.DataFrame, work: RunWork, source: Forecaster, target: Forecaster, model: ProgramModel
 ) -> pd.DataFrame:
     """For each activity on the target: ``time_s``, its ``margin``, `POWER` and ``extrapolated``."""
-    unlike, launches = unlikeness(source.gpu, target.gpu), activities.launches.to_numpy()
-    each_s = activities.time_s.to_numpy() / np.maximum(launches, 1)
-    like = stand_in_forecasts(activities, np.nan_to_num(each_s), source, target)
-
-    after = work.forecast(target)
-    source_s, target_s = work.forecast(source).time_s.to_numpy(), after.time_s.to_numpy()
-    measured_s = np.maximum(np.bincount(work.execution, np.nan_to_num(each_s))[work.execution], 1e-12)
-    # What an operator takes beyond any plausible error of the models is time on something else, of unknown work.
-    # Counters give only a floor, so all that lies above it is of that kind.
-    floor_only = work.jobs.having(work.jobs.ops.op == "kernel")[work.job]
+    unlike = unlikeness(source.gpu, target.gpu)
+    launch_s = np.nan_to_num(activities.time_s.to_numpy() / np.maximum(activities.launches.to_numpy(), 1))
     is_move = (activities.kind != "kernel").to_numpy()
-    explained_s = np.minimum(measured_s, source_s * np.where(floor_only, 1, np.exp(_MODEL_ERROR)))
-    explained = np.nan_to_num(explained_s / measured_s)
-    kept = np.where(floor_only, 1, 1 - unlike * (1 - model.carried))
-    known_ratio = np.where(explained > 0, carry(explained_s, source_s, target_s, kept) / measured_s, 0)
-    # Neither the rest of a copy nor a collective gains from more SMs.
-    talking = in_families(activities.name, "communication") & ~is_move
-    ratio = known_ratio + (1 - explained) * np.where(is_move | talking, 1, like.ratio)
-    known = known_ratio / ratio
+    is_collective = in_families(activities.name, "communication") & ~is_move
+    # Bare FLOPs and bytes, as counters give them, say only how fast a kernel could be.
+    floor_only = pick(work.jobs.having(work.jobs.ops.op == "kernel"), work.job, False)
+
+    # Part of each time is explained by known work, and moves as the operator models say. The rest moves as the ops
+    # that the kernel is most like, but neither the rest of a copy nor a collective gains from more SMs.
+    on_target, stand_ins = work.forecast(target), stand_in_forecasts(activities, launch_s, source, target)
+    carried = np.where(floor_only, 1, 1 - unlike * (1 - model.carried))
+    explained, explained_ratio = _explained_part(launch_s, work, source, on_target, floor_only, carried)
+    ratio = explained_ratio + (1 - explained) * np.where(is_move | is_collective, 1, stand_ins.ratio)
+    known = explained_ratio / ratio
     ratio[_in_pageable_memory(activities)] = 1
 
     # The answer leans on the target's own forecast, so it is no surer than that.
-    direct = np.nan_to_num(np.log(after.time_high_s / after.time_low_s).to_numpy() / 2) * ~floor_only
-    margin = known * np.maximum(model.known_margin, direct) + (1 - known) * np.hypot(
-        model.unknown_margin, _Z90 * like.spread.to_numpy()
-    )
-    margin = np.where(is_move, model.known_margin, margin) * unlike
+    target_margin = np.nan_to_num(np.log(on_target.time_high_s / on_target.time_low_s).to_numpy() / 2)
+    known_margin = np.maximum(model.known_margin, np.where(floor_only, 0, target_margin))
+    unknown_margin = np.hypot(model.unknown_margin, _Z90 * stand_ins.spread.to_numpy())
+    margin = unlike * np.where(is_move, model.known_margin, known * known_margin + (1 - known) * unknown_margin)
     if not target.setting.is_default:
         margin = np.hypot(margin, _SETTING_MARGIN * np.log(ratio) * (1 - unlike))
-    power = {key: np.where(known > 0, known * after[key], 0) + (1 - known) * like[key] for key in POWER}
+
+    power = {key: np.where(known > 0, known * on_target[key], 0) + (1 - known) * stand_ins[key] for key in POWER}
     result = pd.DataFrame(power).assign(time_s=activities.time_s.to_numpy() * ratio, margin=np.hypot(margin, NOISE))
-    if talking.any():
-        link_ratio, there = _link(source, target)
+    if is_collective.any():
+        link_ratio, link_power = _link(source, target)
         # Part of a collective is the wait for other ranks or for a network, and part is this card's own links.
-        result.loc[talking, "time_s"] *= np.sqrt(link_ratio)
-        result.loc[talking, [*POWER, "margin"]] = [*there, np.hypot(_LINK_MARGIN, np.log(link_ratio) / 2)]
-    return result.assign(extrapolated=(after.extrapolated | (work.job < 0)) & (unlike > 0))
+        result.loc[is_collective, "time_s"] *= np.sqrt(link_ratio)
+        result.loc[is_collective, [*POWER, "margin"]] = [*link_power, np.hypot(_LINK_MARGIN, np.log(link_ratio) / 2)]
+    return result.assign(extrapolated=(on_target.extrapolated | ~work.is_known) & (unlike > 0))
+
+
+def _explained_part(
+    launch_s: Floats, work: RunWork, source: Forecaster, on_target: pd.DataFrame, floor_only: Mask, carried: Floats
+) -> tuple[Floats, Floats]:
+    """The time that each activity's known work explains, on the source and on the target, over its measured time.
+
+    What an operator takes beyond any plausible error of the models, or beyond a floor, is spent on unknown work.
+    """
+    source_s, target_s = work.forecast(source).time_s.to_numpy(), on_target.time_s.to_numpy()
+    execution_s = np.maximum(np.bincount(work.execution, launch_s)[work.execution], 1e-12)
+    explained_s = np.minimum(execution_s, source_s * np.where(floor_only, 1, np.exp(_MODEL_ERROR)))
+    explained = np.nan_to_num(explained_s / execution_s)
+    return explained, np.where(explained > 0, carry(explained_s, source_s, target_s, carried) / execution_s, 0)
 
 
 def _link(source: Forecaster, target: Forecaster) -> tuple[float, list[float]]:
@@ -93,8 +104,8 @@ def _link(source: Forecaster, target: Forecaster) -> tuple[float, list[float]]:
     return there.time_s / here.time_s, there[list(POWER)].tolist()
 
 
-def _in_pageable_memory(activities: pd.DataFrame) -> np.typing.NDArray[np.bool_]:
+def _in_pageable_memory(activities: pd.DataFrame) -> Mask:
     """Copies that the host's CPU stages, at its own speed."""
     names = activities.name.cat
-    pageable = np.array(["Pageable" in str(name) for name in names.categories] + [False])[names.codes]
+    pageable = pick(["Pageable" in str(name) for name in names.categories], names.codes, False)
     return np.asarray(pageable & (activities.kind == "copy"))

@@ -7,21 +7,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from perfscope.analysis.launches import in_families, kernel_launches
+from perfscope.analysis.launches import OPERATOR_WORK, computing_operators, in_families, kernel_launches
 from perfscope.analysis.spans import Floats
 from perfscope.collectors.operators.compiled import NAMESPACE as COMPILED
-from perfscope.core.estimate import Estimate
 from perfscope.core.op_table import ops_table
-from perfscope.core.ops import Attention, Conv2d, Copy, DType, Elementwise, Kernel, Matmul, Moe, Op
+from perfscope.core.ops import Copy, DType, Elementwise, Kernel, MatrixOp, Op
 from perfscope.core.run import Run
 from perfscope.core.tables import LAUNCH_SHAPE
 from perfscope.models.backward import WIDENING
 from perfscope.models.forecaster import Forecaster, add_up, widened
 
 Rows = NDArray[np.int64]
+Mask = NDArray[np.bool_]
 LIBRARY = "pytorch"
+NO_JOB = -1
+"""The job of an activity whose work is unknown."""
 _DTYPE_OF_PIPE: dict[str, DType] = {
     "fp64": "fp64",
     "fp64_tc": "fp64",
@@ -34,6 +36,8 @@ _DTYPE_OF_PIPE: dict[str, DType] = {
 }
 _STREAMING_FLOPS_PER_BYTE = 4
 """A framework's own operator with less arithmetic than this streams its tensors, as an elementwise one does."""
+_BYTES_PER_STREAMED_ELEMENT = 8
+"""One read and one write of fp32."""
 
 _OPAQUE_FASTER, _OPAQUE_SLOWER = 2.0, 8.0
 """How much further the interval of a custom kernel known only by its tensors reaches. It may touch a part of them, or
@@ -55,7 +59,9 @@ class Jobs:
 
     ops: pd.DataFrame
     weights: Floats
+    """How often each row runs in its job."""
     job: Rows
+    """The job that each row is part of."""
     count: int
 
     @staticmethod
@@ -63,7 +69,8 @@ class Jobs:
         parts = [part for job in jobs for part in job]
         weights, flops, moved = np.array([part[1:] for part in parts], "float64").reshape(-1, 3).T
         table = ops_table([part.op for part in parts]).assign(flops=flops, dram_bytes=moved)
-        return Jobs(table, weights, np.repeat(np.arange(len(jobs)), [len(job) for job in jobs]).astype(int), len(jobs))
+        job_of_part = np.repeat(np.arange(len(jobs)), [len(job) for job in jobs]).astype(int)
+        return Jobs(table, weights, job_of_part, len(jobs))
 
     def forecast(self, forecaster: Forecaster) -> pd.DataFrame:
         """Time, power, energy and ``extrapolated`` of each job; NaN if it is unknown or cannot run."""
@@ -72,57 +79,67 @@ class Jobs:
         pipes = table.precision.map(forecaster.gpu.pipe)
         table.loc[pipes == "fp32", "dtype"] = table.dtype.where(table.precision == "fp32", "fp32")
         forecasts = forecaster.forecast(table.assign(precision=pipes)[pipes.notna()]).reindex(table.index)
-        sizes = np.bincount(self.job, minlength=self.count)
-        sums = widened(add_up(forecasts, self.weights, self.job, self.count), np.where(sizes > 1, WIDENING, 1.0))
-        sums[sizes == 0] = np.nan
-        return sums.assign(extrapolated=np.bincount(self.job, forecasts.extrapolated.eq(True), self.count) > 0)
+        part_count = np.bincount(self.job, minlength=self.count)
+        sums = add_up(forecasts, self.weights, self.job, self.count)
+        sums = widened(sums, np.where(part_count > 1, WIDENING, 1.0))
+        sums[part_count == 0] = np.nan
+        return sums.assign(extrapolated=self.having(forecasts.extrapolated.eq(True)))
 
-    def having(self, rows: "pd.Series[bool]") -> NDArray[np.bool_]:
-        """Which jobs have any of these rows of ``ops``. One more entry, False, answers for job -1."""
-        return np.bincount(self.job, rows.to_numpy(), self.count + 1) > 0
+    def having(self, rows: "pd.Series[bool]") -> Mask:
+        """Which jobs have any of these rows of ``ops``."""
+        return np.bincount(self.job, rows.to_numpy(), self.count) > 0
 
 
 @dataclass(frozen=True)
-class Work:
+class RunWork:
+    """The job that each of a run's activities does. The arrays have one entry for each activity."""
+
     jobs: Jobs
     job: Rows
-    """For each activity; -1 if its work is unknown."""
-    kind: Rows
-    """Its job or, if it has none, a number for its name."""
+    """Its number among ``jobs``, or `NO_JOB`."""
     execution: Rows
     """Activities with the same number did their job together, once: the kernels of one call of an operator."""
     counted: pd.DataFrame
     """The ``flops``, ``dram_bytes`` and ``precision`` of the activities that only counters describe."""
-    opaque: NDArray[np.bool_]
+    opaque: Mask
     """Which activities are custom kernels of which only the bytes are known."""
-    fused: NDArray[np.bool_]
+    fused: Mask
     """Which activities are kernels whose fusion by torch.compile was estimated."""
 
     @staticmethod
-    def of(run: Run) -> "Work":
+    def of(run: Run) -> "RunWork":
         """Shapes say the most, since a library retiles them for each card. Next come counters, then bare work."""
-        activities = run.activities
-        is_kernel = (activities.kind == "kernel").to_numpy()
-        operator = activities.operator.to_numpy("int64", na_value=-1)
-        operator = np.where(is_kernel & ~in_families(activities.name, "communication"), operator, -1)
-        jobs, of_operator = operator_jobs(run.operators)
-        job = np.append(of_operator, -1)[operator]
-        execution = np.where(job >= 0, operator, len(run.operators) + np.arange(len(activities)))
+        activities, operators = run.activities, run.operators
+        operator = computing_operators(activities)
+        jobs, job_of_operator = operator_jobs(operators)
+        job = pick(job_of_operator, operator, NO_JOB)
+        own_execution = len(operators) + np.arange(len(activities))
+        execution = np.where(job == NO_JOB, own_execution, operator)
 
-        shaped = np.append(run.operators.ops.notna() & (run.operators.ops != "[]"), False)[operator]
-        counted = _counted(run, ~shaped)
-        moves = activities.loc[~is_kernel, ["kind", "name", "bytes"]]
-        moves["bytes"] /= activities.launches[~is_kernel]
-        for table, parts in ((counted, _counted_parts), (moves, _move_parts)):
-            firsts, distinct = _distinct(table)
-            job[table.index], execution[table.index] = len(jobs) + distinct, len(run.operators) + table.index
-            jobs += map(parts, firsts)
-        job[np.array([not parts for parts in jobs] + [True])[job]] = -1
-        kind = np.where(job >= 0, job, len(jobs) + 1 + activities.name.cat.codes.to_numpy("int64"))
-        is_custom = ~run.operators.name.astype(str).str.startswith("aten::")
-        opaque = np.append(is_custom & run.operators.flops.isna() & run.operators.dram_bytes.notna(), False)[operator]
-        fused = np.append(run.operators.name.astype(str).str.startswith(COMPILED), False)[operator]
-        return Work(Jobs.of(jobs), job, kind, execution, counted[["flops", "dram_bytes", "precision"]], opaque, fused)
+        has_shapes = pick(operators.ops.notna() & (operators.ops != "[]"), operator, False)
+        counted = _counted_kernels(run, wanted=~has_shapes)
+        for described, parts_of in ((counted, _counted_parts), (_moves(activities), _move_parts)):
+            distinct, which = _distinct(described)
+            job[described.index] = len(jobs) + which
+            execution[described.index] = own_execution[described.index]
+            jobs += map(parts_of, distinct)
+        has_no_work = pick([not parts for parts in jobs], job, True)
+        job[has_no_work] = NO_JOB
+
+        names = operators.name.astype(str)
+        only_bytes_known = operators.flops.isna() & operators.dram_bytes.notna()
+        return RunWork(
+            jobs=Jobs.of(jobs),
+            job=job,
+            execution=execution,
+            counted=counted[["flops", "dram_bytes", "precision"]],
+            opaque=pick(only_bytes_known & ~names.str.startswith("aten::"), operator, False),
+            fused=pick(names.str.startswith(COMPILED), operator, False),
+        )
+
+    @property
+    def is_known(self) -> Mask:
+        return np.asarray(self.job != NO_JOB)
 
     def forecast(self, forecaster: Forecaster) -> pd.DataFrame:
         """The forecast of each activity's job."""
@@ -132,45 +149,43 @@ class Work:
         rows = widened(rows, np.where(self.fused, WIDENING, 1.0))
         return rows.assign(extrapolated=rows.extrapolated.eq(True))
 
-    def total(self, forecasts: pd.DataFrame, shared: float) -> Estimate:
-        """The summed time of some activities. Those of one kind err together, and other kinds share part of that."""
-        time_s = np.nan_to_num(forecasts.time_s.to_numpy())
-        if not (total_s := float(time_s.sum())):
-            return Estimate(0.0, 0.0, 0.0)
 
-        def factor(end: str) -> float:
-            margins = np.log((forecasts[end] / forecasts.time_s).fillna(1).to_numpy())
-            parts = np.bincount(self.kind[forecasts.index], np.abs(margins) * time_s) / total_s
-            return float(np.exp(np.sqrt(shared * parts.sum() ** 2 + (1 - shared) * parts @ parts)))
-
-        return Estimate(total_s, total_s / factor("time_low_s"), total_s * factor("time_high_s"))
+def pick(values: ArrayLike, positions: ArrayLike, otherwise: float) -> NDArray[Any]:
+    """The values at these positions, and ``otherwise`` where a position is -1, which stands for none."""
+    with_default = np.append(np.asarray(values, np.asarray(otherwise).dtype), otherwise)
+    return np.asarray(with_default[np.asarray(positions)])
 
 
 def operator_jobs(operators: pd.DataFrame) -> tuple[list[list[_Part]], Rows]:
     """The distinct jobs of an operators table, and the one of each row. An unknown job has no parts."""
-    firsts, distinct = _distinct(operators[["ops", "flops", "dram_bytes", "precision"]])
-    return [_operator_parts(row) for row in firsts], distinct
+    distinct, which = _distinct(operators[list(OPERATOR_WORK)])
+    return [_operator_parts(row) for row in distinct], which
 
 
 def _distinct(table: pd.DataFrame) -> tuple[list[dict[Any, Any]], Rows]:
-    distinct = table.groupby(list(table.columns), dropna=False, observed=True, sort=False).ngroup().to_numpy()
-    return table.iloc[np.unique(distinct, return_index=True)[1]].to_dict("records"), np.asarray(distinct, "int64")
+    """The table's distinct rows, and which of them each row is."""
+    which = table.groupby(list(table.columns), dropna=False, observed=True, sort=False).ngroup().to_numpy()
+    first_rows = np.unique(which, return_index=True)[1]
+    return table.iloc[first_rows].to_dict("records"), np.asarray(which, "int64")
 
 
-def _counted(run: Run, wanted: NDArray[np.bool_]) -> pd.DataFrame:
+def _moves(activities: pd.DataFrame) -> pd.DataFrame:
+    """The copies and memsets, with the bytes of one launch."""
+    moves = activities[activities.kind != "kernel"]
+    return moves[["kind", "name"]].assign(bytes=moves.bytes / moves.launches)
+
+
+def _counted_kernels(run: Run, wanted: Mask) -> pd.DataFrame:
+    """Those of the wanted kernels whose FLOPs and bytes were both counted, with the work and size of one launch."""
     if run.counters.empty:
         return pd.DataFrame(columns=["flops", "dram_bytes", "precision"], index=pd.Index([], dtype="int64"))
     launches = kernel_launches(run)
     chosen = launches.flops_counted & launches.bytes_counted & ~in_families(launches.name, "communication")
     launches = launches[chosen & wanted[launches.index]]
     shape = run.activities.loc[launches.index, list(LAUNCH_SHAPE)].astype("float64").fillna(0)
-    return (
-        launches[["flops", "dram_bytes"]]
-        .div(launches.launches, axis=0)
-        .assign(
-            precision=launches.precision, blocks=shape.iloc[:, :3].prod(axis=1), threads=shape.iloc[:, 3:].prod(axis=1)
-        )
-    )
+    blocks, threads = shape.iloc[:, :3].prod(axis=1), shape.iloc[:, 3:].prod(axis=1)
+    each = launches[["flops", "dram_bytes"]].div(launches.launches, axis=0)
+    return each.assign(precision=launches.precision, blocks=blocks, threads=threads)
 
 
 def _operator_parts(operator: dict[Any, Any]) -> list[_Part]:
@@ -183,12 +198,14 @@ def _operator_parts(operator: dict[Any, Any]) -> list[_Part]:
     if not ops:
         dtype = _DTYPE_OF_PIPE.get(operator["precision"], "fp32")
         if flops <= _STREAMING_FLOPS_PER_BYTE * moved and dtype == "fp32":
-            stream = Elementwise(elements=max(round(moved / 8), 1), dtype="fp32", library=LIBRARY)
+            stream = Elementwise(
+                elements=max(round(moved / _BYTES_PER_STREAMED_ELEMENT), 1), dtype="fp32", library=LIBRARY
+            )
             return [_Part(stream, 1.0, flops, moved)]
         return [_Part(Kernel(work_flops=flops, bytes=moved, dtype=dtype), 1.0, flops, moved)]
     # A matrix op's tiles fix its work, so more FLOPs than it has (a backward pass) mean running it more times.
     own_flops, own_bytes = sum(op.flops for op in ops) or 1.0, sum(op.dram_bytes for op in ops)
-    weight = (flops / own_flops or 1.0) if isinstance(ops[0], Matmul | Conv2d | Attention | Moe) else 1.0
+    weight = (flops / own_flops or 1.0) if isinstance(ops[0], MatrixOp) else 1.0
     return [
         _Part(op, weight, op.flops * flops / own_flops / weight, op.dram_bytes * moved / own_bytes / weight)
         for op in ops
@@ -206,6 +223,8 @@ def _counted_parts(kernel: dict[Any, Any]) -> list[_Part]:
 def _move_parts(move: dict[Any, Any]) -> list[_Part]:
     if not move["bytes"] >= 0:
         return []
-    name, size = str(move["name"]), max(round(move["bytes"] / (1 + (move["kind"] == "memset"))), 1)
+    # A memset only writes, so it is as much traffic as a copy of half its size.
+    copied_bytes = move["bytes"] / 2 if move["kind"] == "memset" else move["bytes"]
+    name, size = str(move["name"]), max(round(copied_bytes), 1)
     op = Copy(bytes=size, direction="to_device" if "HtoD" in name else "to_host" if "DtoH" in name else "device")
     return [_Part(op, 1.0, 0.0, op.dram_bytes)]

@@ -23,7 +23,10 @@ class Totals(NamedTuple):
 def totals_of(
     passes: Passes, costs: Costs, time_margin: Floats | float = 0, power_margin: Floats | float = 0
 ) -> Totals:
-    """The margins move each pass's time and power, in logarithms, to give an end of the intervals."""
+    """The margins move each pass's time and power, in logarithms, to give an end of the intervals.
+
+    A workload's passes repeat the same ops, so they are one kind to `perfscope.core.sums`, and their ends add.
+    """
 
     def total(values: Floats) -> Floats:
         return np.bincount(passes["workload"], values).astype(float)

@@ -13,6 +13,8 @@ from perfscope.core.gpu import PRECISIONS
 from perfscope.core.run import Run
 
 MATRIX_FAMILIES: tuple[Family, ...] = ("matmul", "convolution", "attention")
+OPERATOR_WORK = ("ops", "flops", "dram_bytes", "precision")
+"""The columns of a run's operators that say what work each does."""
 _TENSOR_WORK = 0.001
 """A tensor pipe this busy is doing work, whether or not it was counted."""
 
@@ -76,6 +78,24 @@ def in_families(names: "pd.Series[Any]", *families: Family) -> NDArray[np.bool_]
     """Which of these kernel names (a categorical column) belong to any of the families."""
     belongs = np.array([family(name) in families for name in names.cat.categories] + [False])
     return np.asarray(belongs[names.cat.codes])
+
+
+def error_kinds(run: Run) -> NDArray[np.int64]:
+    """A number for each activity, the same for those whose forecasts err together (see `perfscope.core.sums`).
+
+    Kernels that do the same known work are of one kind. Other activities are of one kind if they have the same name.
+    """
+    activities, operators = run.activities, run.operators
+    by_work = operators.groupby(list(OPERATOR_WORK), dropna=False, observed=True, sort=False).ngroup()
+    work_kind = lookup(by_work.where(operators.dram_bytes.notna()), computing_operators(activities))
+    name_kind = len(operators) + 1 + activities.name.cat.codes.to_numpy("int64")  # a missing name has the code -1
+    return np.where(np.isnan(work_kind), name_kind, work_kind).astype("int64")
+
+
+def computing_operators(activities: pd.DataFrame) -> NDArray[np.int64]:
+    """The row of the operator whose work each activity does; -1 for a copy, a collective or a kernel with none."""
+    computes = (activities.kind == "kernel").to_numpy() & ~in_families(activities.name, "communication")
+    return np.where(computes, activities.operator.to_numpy("int64", na_value=-1), -1)
 
 
 def lookup(column: "pd.Series[Any]", rows: Any) -> Floats:

@@ -13,7 +13,8 @@ from perfscope.analysis.counter_match import is_own_counters
 from perfscope.analysis.energy import account_energy
 from perfscope.analysis.finding import Finding
 from perfscope.analysis.findings import find_all
-from perfscope.analysis.launches import kernel_launches
+from perfscope.analysis.forecast_sums import interval_ends
+from perfscope.analysis.launches import error_kinds, kernel_launches
 from perfscope.analysis.memory import memory_figures, out_of_memory
 from perfscope.analysis.modules import module_table
 from perfscope.analysis.provenance import FLAGS, INTERVAL_ENDS, Provenance, has_tracer, no_kernels_reason
@@ -100,7 +101,13 @@ class Report:
         """One typical steady step on one GPU; ``None`` if the run shows no steps."""
         if self._steps is None:
             return None
-        return step_figures(self.run, self._steps, self.launches, self._extras, self._provenance)
+        return step_figures(self.run, self._steps, self.launches, self._per_activity, self._provenance)
+
+    @cached_property
+    def _per_activity(self) -> pd.DataFrame:
+        """Each activity's time and energy. In a predicted run, also what `interval_ends` needs to sum them."""
+        table = self.run.activities[["name", "kind", "start_ns", "time_s"]].join(self._extras)
+        return table.assign(error_kind=error_kinds(self.run)) if "time_low_s" in table else table
 
     @cached_property
     def memory(self) -> dict[str, Any] | None:
@@ -229,18 +236,19 @@ class Report:
         }
 
     def _forecast_totals(self) -> dict[str, float]:
-        """Intervals add end to end: errors on one GPU lean the same way."""
         if "time_low_s" not in self._extras:
             return {}
-        totals = {}
-        busy_s = self.run.activities.time_s.sum() or math.nan
-        for end in ("", "_low", "_high"):
-            for kind, table in (("kernel", self.launches), ("copy", self.copies)):
-                totals[f"{kind}_energy{end}_j"] = _sum(table[f"energy{end}_j"], empty=0.0)
-            totals[f"energy{end}_j"] = _sum(self._extras[f"energy{end}_j"])
-        totals |= {f"kernel_time_{end}_s": _sum(self.launches[f"time_{end}_s"]) for end in ("low", "high")}
+        everything = self._per_activity
+        kernels, moves = everything[everything.kind == "kernel"], everything[everything.kind != "kernel"]
+        totals = {f"kernel_{key}": end for key, end in interval_ends(kernels).items()}
+        totals |= {f"copy_{key}": end for key, end in interval_ends(moves).items() if key.startswith("energy")}
+        totals |= {key: end for key, end in interval_ends(everything).items() if key.startswith("energy")}
+        totals["kernel_energy_j"] = _sum(kernels.energy_j, empty=0.0)
+        totals["copy_energy_j"] = _sum(moves.energy_j, empty=0.0)
+        totals["energy_j"] = _sum(everything.energy_j)
+        busy_s = everything.time_s.sum() or math.nan
         for end in ("power_low_w", "power_high_w"):
-            totals[f"mean_{end}"] = _sum(self.run.forecasts[end] * self.run.activities.time_s) / busy_s
+            totals[f"mean_{end}"] = _sum(self.run.forecasts[end] * everything.time_s) / busy_s
         return totals | {"mean_power_w": totals["energy_j"] / busy_s}
 
     def _estimates(self) -> dict[str, float]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from perfscope.analysis.forecast_sums import interval_ends
 from perfscope.analysis.launches import MATRIX_FAMILIES, in_families
 from perfscope.analysis.provenance import Provenance
 from perfscope.analysis.spans import spans_of
@@ -20,12 +21,17 @@ _MOST_UNKNOWN = 0.1
 
 
 def step_figures(
-    run: Run, steps: SteadySteps, launches: pd.DataFrame, extras: pd.DataFrame, provenance: Provenance
+    run: Run, steps: SteadySteps, launches: pd.DataFrame, per_activity: pd.DataFrame, provenance: Provenance
 ) -> dict[str, Any]:
-    """``launches`` has each kernel's work, and ``extras`` each activity's energy and intervals."""
+    """``launches`` has each kernel's work, and ``per_activity`` each activity's time, energy and intervals."""
     activities = run.activities.iloc[steps.typical]
-    table = activities[["name", "kind", "start_ns", "time_s"]].join(extras).join(launches[["flops", "precision"]])
+    table = per_activity.iloc[steps.typical].join(launches[["flops", "precision"]])
     figures = _sums(table, steps.time_s) | {"count": steps.count, "busy_s": _busy_s(table)}
+    if wall := run.info.estimates.get("wall_time_s"):
+        # A moved run's steps wait for a host whose speed is uncertain, so they are no surer than its wall time.
+        share_of_wall = steps.time_s / (wall.value or 1.0)
+        figures["time_low_s"] = min(figures["time_low_s"], wall.low * share_of_wall)
+        figures["time_high_s"] = max(figures["time_high_s"], wall.high * share_of_wall)
     timeline = next(iter(device_timelines(replace(run, activities=activities)).values()), None)
     talking_s = table.time_s[in_families(table.name, "communication")].sum()
     figures["communication_s"] = timeline.communication_s if timeline else talking_s
@@ -59,10 +65,11 @@ def _busy_s(table: pd.DataFrame) -> float:
 
 def _sums(table: pd.DataFrame, time_s: float) -> dict[str, Any]:
     """Idle time and overlaps make ``time_s`` differ from the kernels' sum. Its interval keeps their proportions."""
-    columns = table.drop(columns=["name", "kind", "start_ns", "precision"])
     sums: dict[str, Any] = {
-        str(key): float(values.sum(min_count=min(len(table), 1))) for key, values in columns.items()
+        key: float(table[key].sum(min_count=min(len(table), 1))) for key in ("time_s", "energy_j", "flops")
     }
+    if "error_kind" in table:
+        sums |= interval_ends(table)
     stretch = time_s / sums["time_s"] if sums["time_s"] else 1.0
     sums |= {key: value * stretch for key, value in sums.items() if key.startswith("time_")} | {"time_s": time_s}
     matrix = table[in_families(table.name, *MATRIX_FAMILIES)]

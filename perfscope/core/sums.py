@@ -1,0 +1,41 @@
+"""The interval of a sum of forecasts. Every total of times or energies takes its interval from here.
+
+Forecasts of one kind, such as the same matmul in each layer, are wrong by the same factor, so the ends of their
+intervals add. Forecasts of different kinds share only a part of their error, that which is due to the card, and the
+rest tends to cancel. The interval of a total is therefore narrower than the sum of its parts' intervals.
+"""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from perfscope.core.estimate import Estimate
+
+SHARED_ERROR = 0.195
+"""The correlation between the errors of two kinds of op on one card. `benchmarks/fit_shared_error.py` fits it."""
+
+
+def sum_estimates(
+    values: ArrayLike, lows: ArrayLike, highs: ArrayLike, kinds: ArrayLike, shared_error: float = SHARED_ERROR
+) -> Estimate:
+    """The sum of the values, with its 90% interval.
+
+    ``kinds`` has a whole number from 0 up for each value, the same for those that err together. A value that is NaN is
+    left out, and one whose ends are NaN counts as exact.
+    """
+    known_values, kind = np.nan_to_num(np.asarray(values, "float64")), np.asarray(kinds, "int64")
+    total = float(known_values.sum())
+    if not total:
+        return Estimate(0.0, 0.0, 0.0)
+    kind_totals = np.bincount(kind, known_values)
+    present = kind_totals > 0
+
+    def factor_to(ends: ArrayLike) -> float:
+        """How many times the total this end lies above or below it. Errors are combined as logarithms."""
+        given = np.asarray(ends, "float64")
+        kind_ends = np.bincount(kind, np.where(given > 0, given, known_values))
+        margins = np.abs(np.log(kind_ends[present] / kind_totals[present]))
+        contributions = margins * kind_totals[present] / total
+        if_all_shared, if_independent = contributions.sum() ** 2, np.square(contributions).sum()
+        return float(np.exp(np.sqrt(shared_error * if_all_shared + (1 - shared_error) * if_independent)))
+
+    return Estimate(total, total / factor_to(lows), total * factor_to(highs))
