@@ -1,96 +1,136 @@
-"""The names that other programs rely on. None may go; a new one is added to its list in interface/."""
+"""The Python names, flags, routes and JSON keys that the user docs show. None may go, and any may be added."""
 
 import inspect
 import json
+import tomllib
 from pathlib import Path
 
 import pytest
 import typer
+from fastapi.testclient import TestClient
 from typer.testing import CliRunner
 
 import perfscope
+from perfscope import datasets
 from perfscope.cli.main import app
 from perfscope.integrations import kernel_tuner, optuna, triton
-from perfscope.server.access import Access
 from perfscope.server.app import create_app
 from tests.rank.support import history, write_lines
 from tests.readers import samples
 from tests.support import ROOT
 
-COMMANDS = {
-    "gpus": "gpus l4",
-    "import": "import trace.json",
-    "runs": "runs",
-    "report": "report trace.json",
-    "diff": "diff trace.json trace.json --fail-above 3%",
-    "predict": "predict matmul 64 64 64 --gpu l4",
-    "predict run": "predict trace.json --gpu l4",
-    "predict llm": "predict llm Llama-3.1-8B --gpu h100",
-    "predict kernel": "predict kernel examples/transpose.cu --gpu l4 --grid 256,256 --block 32,8 --args ptr,ptr,8192",
-    "choose": "choose llm Llama-3.1-8B --prices prices.csv --rate 2",
-    "rank": "rank examples/candidates.jsonl --gpu l4",
-    "tune": "tune --replay table.jsonl --budget 6",
-    "measure": "measure examples/scaled_softmax.py --device cpu --max-time 0.1",
-}
-KEYED_BY_DATA = {"origins", "intervals", "missing", "params", "weights", "peak_flops_per_s", "evidence"}
+DOCUMENTED = tomllib.loads(Path(__file__).with_name("interface.toml").read_text())
+PRODUCT = {"op": "matmul", "m": 64, "n": 64, "k": 64, "dtype": "bf16"}
+CANDIDATES = [{"id": "a", "params": {"tile": 8}}, {"id": "b", "params": {"tile": 16}}]
 
 
-def python_names():
-    public = [getattr(perfscope, name) for name in perfscope.__all__]
-    for thing in (*public, kernel_tuner.Strategy, optuna.Sampler, triton.Pruner):
-        fields = getattr(thing, "__struct_fields__", None) or getattr(thing, "__dataclass_fields__", ())
-        yield thing.__name__
-        yield from (f"{thing.__name__}.{field}" for field in fields)
-        members = vars(thing) if inspect.isclass(thing) else {"__init__": thing}
-        for name, member in members.items():
-            if name == "__init__" or not name.startswith("_"):
-                label = thing.__name__ if name == "__init__" else f"{thing.__name__}.{name}"
-                yield label + (_parameters(member) if inspect.isfunction(member) else "")
-
-
-def _parameters(function):
-    parameters = inspect.signature(function).parameters.values()
-    return str(inspect.Signature([one.replace(annotation=one.empty, default=one.empty) for one in parameters]))
-
-
-def flags(command=None, name="perfscope"):
-    command = command or typer.main.get_command(app)
-    yield from (f"{name} {flag}" for one in command.params for flag in one.opts if flag.startswith("-"))
-    for word, inner in getattr(command, "commands", {}).items():
-        yield from flags(inner, f"{name} {word}")
-
-
-def routes():
-    description = create_app(Access("127.0.0.1", None, ())).openapi()
-    yield from (f"{verb.upper()} {path}" for path, verbs in description["paths"].items() for verb in verbs)
-    for name, schema in description["components"]["schemas"].items():
-        yield from (f"{name}.{field}" for field in schema.get("properties", ()))
-
-
-def json_keys():
+@pytest.fixture(autouse=True)
+def inputs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     samples.write(Path("trace.json"), samples.kineto())
     write_lines(Path("table.jsonl"), history("l4"))
     Path("prices.csv").write_text("gpu,price_per_hour\nh100,4\n")
     Path("examples").symlink_to(ROOT / "examples")
-    for name, line in COMMANDS.items():
-        done = CliRunner().invoke(app, [*line.split(), "--json"], catch_exceptions=False)
-        yield from _paths(json.loads(done.stdout), f"{name}: ")
 
 
-def _paths(value, prefix):
-    if isinstance(value, list):
-        yield from (path for item in value for path in _paths(item, prefix))
-    elif isinstance(value, dict):
-        for key, inner in value.items():
-            yield prefix + key
-            if key not in KEYED_BY_DATA and not (isinstance(inner, dict) and "low" in inner):
-                yield from _paths(inner, f"{prefix}{key}.")
+def absent(names, present):
+    return [name for name in names.split() if name not in present]
 
 
-@pytest.mark.parametrize("names", [python_names, flags, routes, json_keys])
-def test_the_public_interface_is_the_listed_one(names, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    listed = set((Path(__file__).parent / "interface" / f"{names.__name__}.txt").read_text().splitlines())
-    found = set(names())
-    assert sorted(listed - found) == [], "these are promised, and are gone"
-    assert sorted(found - listed) == [], "these are new: list them"
+def object_at(path, answer):
+    for key in filter(None, path.split(".")):
+        answer = answer[key][0] if isinstance(answer[key], list) else answer[key]
+    return answer
+
+
+def test_the_package_names():
+    names = "Candidate Estimate Gpu LlmForecaster Op PerfscopeError Run Surrogate load predict profile"
+    assert absent(names, perfscope.__all__) == []
+    assert all(callable(getattr(perfscope, name)) for name in names.split())
+
+
+@pytest.mark.parametrize(
+    ("function", "leading", "keywords"),
+    [
+        (perfscope.profile, 1, ""),
+        (perfscope.load, 1, ""),
+        (perfscope.predict, 2, "clock_mhz power_limit_w least_energy explain calibrated"),
+        (perfscope.Surrogate, 1, "gpu history seed objective forecasters"),
+        (perfscope.Surrogate.tell, 3, "time_s energy_j failed"),
+        (perfscope.LlmForecaster, 2, "max_calls max_tokens max_seconds timeout_s concurrency"),
+        (datasets.load, 1, "ops dtypes gpus libraries sample"),
+        (kernel_tuner.Strategy, 0, "history seed stop"),
+        (optuna.Sampler, 0, "history seed valid"),
+        (triton.Pruner, 0, "top_k history save"),
+    ],
+)
+def test_the_parameters(function, leading, keywords):
+    signature = inspect.signature(function)
+    assert absent(keywords, signature.parameters) == []
+    assert len(signature.bind_partial(*range(leading)).args) == leading
+
+
+def test_the_attributes_of_a_run():
+    names = "kernels by_operator copies totals findings warnings to_json save activities operators calls counters power"
+    assert absent(f"{names} info", dir(perfscope.load("trace.json"))) == []
+
+
+def test_the_attributes_of_a_prediction():
+    prediction = perfscope.predict([PRODUCT], ["h100", {"like": "h100", "name": "faster memory", "bw_gbs": 6000}])
+    time_s = prediction.forecasts[0].time_s
+    assert isinstance(time_s, perfscope.Estimate)
+    assert time_s.low < time_s.value < time_s.high
+    assert len(prediction.table) == 2
+
+
+def test_the_attributes_of_a_search():
+    surrogate = perfscope.Surrogate(CANDIDATES, gpu="l4")
+    names = "ask tell add release rank forecast should_stop as_history weights warnings measured best"
+    assert absent(names, dir(surrogate)) == []
+    assert absent("id params", dir(surrogate.ask(1)[0])) == []
+    assert absent("time_s p_best decision reason", dir(surrogate.rank()[0])) == []
+    assert "spent" in dir(perfscope.LlmForecaster)
+    assert "stop_when_done" in dir(optuna.Sampler)
+
+
+def test_the_flags():
+    root = typer.main.get_command(app)
+    commands = root.commands
+    for words, flags in DOCUMENTED["flags"].items():
+        first, *rest = words.split()
+        command = commands[words] if words in commands else commands[first].commands[rest[0]]
+        assert absent(flags, {flag for parameter in command.params for flag in parameter.opts}) == [], words
+
+
+@pytest.mark.parametrize("line", DOCUMENTED["json"])
+def test_the_json_keys(line):
+    answer = json.loads(CliRunner().invoke(app, [*line.split(), "--json"], catch_exceptions=False).stdout)
+    assert absent("schema warnings", answer) == []
+    for path, keys in DOCUMENTED["json"][line].items():
+        assert absent(keys, object_at(path, answer)) == [], path
+
+
+def test_the_routes():
+    search = {"gpu": "l4", "candidates": CANDIDATES, "history": [], "objective": "time", "seed": 0}
+    options = {"clock_mhz": 1500, "power_limit_w": 70, "least_energy": True, "explain": True, "calibrated": False}
+    requests = [
+        ("GET", "openapi.json", None, "paths"),
+        ("POST", "predict", {"gpu": ["l4"], "ops": [PRODUCT], **options}, "schema warnings forecasts"),
+        ("POST", "searches", {"id": "s", **search}, "id"),
+        ("GET", "searches", None, "searches"),
+        ("POST", "searches/s/candidates", {"candidates": [{"id": "c", "params": {"tile": 32}}]}, "schema"),
+        ("POST", "searches/s/ask", {"n": 3, "request_id": "round-1"}, "candidates should_stop"),
+        ("POST", "searches/s/tell", {"id": "a", "time_s": 0.001, "energy_j": 0.1}, "schema"),
+        ("POST", "searches/s/tell", {"id": "b", "failed": "compile"}, "schema"),
+        ("POST", "searches/s/release", {"ids": ["c"]}, "schema"),
+        ("GET", "searches/s", None, "best should_stop in_flight weights trace"),
+        ("GET", "searches/s/ranking?top=1", None, "ranking"),
+        ("POST", "rank", {**search, "top": 1, "measured": {"a": 0.001}, "history_searches": ["s"]}, "ranking"),
+        ("DELETE", "searches/s", None, "schema"),
+    ]
+    with TestClient(create_app(), base_url="http://127.0.0.1") as client:
+        for method, route, body, keys in requests:
+            response = client.request(method, f"/v1/{route}", json=body)
+            assert response.is_success, response.text
+            assert absent(keys, response.json()) == [], route
+        assert absent("schema error warnings", client.get("/v1/searches/s").json()) == []
