@@ -11,16 +11,11 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
+from perfscope.core.architectures import architecture_of
+from perfscope.core.catalogue import catalogue
 from perfscope.datasets.library import load
 
 Mask = npt.NDArray[np.bool_]
-
-FAMILIES = {
-    "hopper": ("h100-sxm", "h200-sxm", "h800-sxm", "h100-pcie", "h20"),
-    "blackwell": ("b200", "b300", "gb200", "gb300"),
-    "amd": ("mi100", "mi210"),
-}
-"""Cards so alike that holding out just one of them flatters a model."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +65,14 @@ def is_test_shape(rows: pd.DataFrame) -> Mask:
 def inner_fold(rows: pd.DataFrame, folds: int) -> npt.NDArray[np.int64]:
     """A fold number by shape, unrelated to `is_test_shape`: for choices made within the training rows."""
     return (rows["shape_group"] // 5 % folds).to_numpy("int64")
+
+
+def gpus_of_architecture(name: str) -> tuple[str, ...]:
+    """The ids of the cards with this `Architecture.name`. Holding out just one of them flatters a model."""
+    ids = tuple(gpu.id for gpu in catalogue() if architecture_of(gpu).name == name)
+    if not ids:
+        raise ValueError(f"no card of the catalogue has the architecture {name!r}")
+    return ids
 
 
 def training_rows(rows: pd.DataFrame, without_gpus: Collection[str] = ()) -> pd.DataFrame:

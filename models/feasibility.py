@@ -6,17 +6,10 @@ from numpy.typing import NDArray
 
 from perfscope.analysis.units import quantity
 from perfscope.core.gpu import Gpu
-from perfscope.core.ops import ELEMENT_BYTES
+from perfscope.core.op_table import footprint_bytes
 
 # Libraries run these on the ordinary units when a card has no tensor cores for them.
 _ALWAYS_THERE = ("fp64_tc", "fp16_tc")
-
-
-def footprint_bytes(ops: pd.DataFrame) -> NDArray[np.float64]:
-    """The memory that each op's tensors take. A generic kernel may move the same bytes many times, so it has none."""
-    width = ops.dtype.map(ELEMENT_BYTES).to_numpy("float64")
-    all_experts = 3 * ops.experts * ops.hidden * ops.intermediate * width + 4 * ops.tokens * ops.hidden
-    return np.where(ops.op.isin(["moe"]), all_experts, np.where(ops.op.isin(["kernel"]), 0.0, ops.dram_bytes))
 
 
 def infeasible_reasons(ops: pd.DataFrame, gpu: Gpu) -> NDArray[np.object_]:

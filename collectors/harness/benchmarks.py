@@ -10,6 +10,7 @@ from perfscope.collectors.harness.power import Meter
 from perfscope.collectors.harness.target import Target
 from perfscope.collectors.harness.wire import Failure, Loop
 from perfscope.collectors.harness.worker import Worker
+from perfscope.core.architectures import with_capability
 from perfscope.core.ceilings import Ceilings
 from perfscope.core.errors import UnavailableError
 from perfscope.core.gpu import Gpu
@@ -19,8 +20,6 @@ _RUNNER = f"{__package__}.benchmark_runner:BenchmarkRunner"
 _LIMIT_S = 600.0
 _SIDE = 8192
 _LOADS = ("fp32", "fp16_tc")
-_NEWER_INSTRUCTIONS = ("9", "10", "11")
-"""Chips whose tensor cores reach their peak only by instructions that the libraries use and our kernels do not."""
 _BELIEVABLE = 1.5
 
 
@@ -32,7 +31,7 @@ def measure_ceilings(
     known = gpu.peak_flops_per_s
     wanted = [name for name in pipes_of(capability) if name in known or not known or not name.endswith("_tc")]
     tensor = [name for name in wanted if name.endswith("_tc")]
-    if capability.partition(".")[0] in _NEWER_INSTRUCTIONS:
+    if with_capability(float(capability)).has_group_products:
         wanted = [name for name in wanted if name not in tensor]
         if not libraries:
             warnings.append("This chip's tensor peaks need a CUDA build of PyTorch, and were not measured.")

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import pynvml
 
+from perfscope.core.architectures import with_capability
 from perfscope.core.describe import DeviceAttributes, describe
 from perfscope.core.errors import UnavailableError
 from perfscope.core.run import Device
 
 _VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
 """The members of a field value's union, in the order of nvmlValueType_t."""
-_CORES_PER_SM = {"3.5": 192, "3.7": 192, "6.0": 64, "7.0": 64, "7.2": 64, "7.5": 64, "8.0": 64}
 _FIXES = {
     pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: "Power needs an NVIDIA GPU and driver; in Docker, --gpus all.",
     pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: "The driver was updated while loaded: reboot.",
@@ -121,7 +121,7 @@ class Sensor:
         return DeviceAttributes(
             name=name,
             compute_capability=capability,
-            sm_count=cores // _CORES_PER_SM.get(capability, 128) if cores and capability else None,
+            sm_count=cores // with_capability(float(capability)).fp32_lanes_per_sm if cores and capability else None,
             clock_hz=self._clock_hz(pynvml.nvmlDeviceGetMaxClockInfo, pynvml.NVML_CLOCK_SM),
             memory_clock_hz=self._clock_hz(pynvml.nvmlDeviceGetMaxClockInfo, pynvml.NVML_CLOCK_MEM),
             memory_bus_bits=self._ask(pynvml.nvmlDeviceGetMemoryBusWidth),

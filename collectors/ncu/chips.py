@@ -7,23 +7,13 @@ from pathlib import Path
 from perfscope.collectors.ncu.flops import INSTRUCTION_COUNTERS, tensor_counters
 from perfscope.collectors.ncu.metrics import DURATION, ELAPSED
 from perfscope.collectors.ncu.tool import run_ncu
+from perfscope.core.architectures import architecture_of
 from perfscope.core.gpu import Gpu
 
 SECTIONS = ("LaunchStats", "Occupancy", "SourceCounters")
 """For launch attributes, occupancy, and the excess of global sectors and shared wavefronts."""
 
-_CHIPS = {
-    "7.0": "gv100",
-    "8.0": "ga100",
-    "8.6": "ga102",
-    "8.7": "ga10b",
-    "8.9": "ad102",
-    "9.0": "gh100",
-    "10.0": "gb100",
-    "10.3": "gb110",
-    "12.0": "gb202",
-    "12.1": "gb20b",
-}
+_TURING_WITHOUT_TENSOR_CORES = "tu116"
 _SUMS = (
     *INSTRUCTION_COUNTERS,
     "dram__bytes",
@@ -42,9 +32,12 @@ _SHARES = (
 
 def chip_of(gpu: Gpu | None) -> str | None:
     """A chip with the same counters as this GPU, where its compute capability settles that."""
-    if gpu and gpu.compute_capability == "7.5" and gpu.peak_flops_per_s:
-        return "tu104" if "fp16_tc" in gpu.peak_flops_per_s else "tu116"
-    return _CHIPS.get(gpu.compute_capability or "") if gpu else None
+    if gpu is None:
+        return None
+    architecture = architecture_of(gpu)
+    if architecture.name == "Turing" and "fp16_tc" not in gpu.peak_flops_per_s:
+        return _TURING_WITHOUT_TENSOR_CORES if gpu.peak_flops_per_s else None
+    return architecture.ncu_chip
 
 
 def metrics_for(ncu: Path, chips: Iterable[str | None]) -> list[str]:

@@ -8,6 +8,7 @@ from perfscope.collectors.operators import custom
 from perfscope.collectors.operators.tensors import TensorArg, UnknownWorkError, total_bytes
 from perfscope.collectors.operators.work import UNRECORDED, Call, Rule, Work
 from perfscope.core.ops import Attention, Op
+from perfscope.core.ops.masks import visible_pairs
 
 _TOP_LEFT, _BOTTOM_RIGHT = 1, 2  # where a causal mask's diagonal starts, as `custom_mask_type` numbers them
 
@@ -43,15 +44,8 @@ def _attention(call: Call, form: _Form) -> Work:
     if left is not None and len(form.window) == 1:  # a single window size counts the query's own position
         left = left - 1 if left else None
     offset = kv_len - q_len if corner == _BOTTOM_RIGHT else 0
-    pairs = _visible_pairs(q_len, kv_len, offset, left, 0 if mask else right)
-
-    # Forward: QK' and PV. Backward: QK' again, dP, dV, dQ and dK.
-    depth = 3 * head_dim + 2 * value_dim if backward else head_dim + value_dim
-    flops = 2 * batch * heads * pairs * depth
-    result_bytes = batch * heads * q_len * value_dim * max(query.element_bytes, 2)
-    moved = total_bytes([query, key, value, call.get(form.bias)]) + result_bytes
-    if backward:
-        moved += call.tensor(0).bytes + query.dense_bytes + key.dense_bytes + value.dense_bytes
+    right = 0 if mask else right
+    pairs = visible_pairs(q_len, kv_len, offset=offset, left=left, right=right)
 
     op = Attention(
         batch=batch,
@@ -60,10 +54,24 @@ def _attention(call: Call, form: _Form) -> Work:
         heads=heads,
         head_dim=head_dim,
         kv_heads=None if kv_heads == heads else kv_heads,
-        causal=bool(mask),
         dtype=call.matrix_dtype(query),
     )
-    describes_it = op.flops == 2 * batch * heads * pairs * (head_dim + value_dim)
+    if right == 0:
+        op = op.with_window(kv_len if left is None else left + 1)
+    has_the_mask = op.pairs == pairs
+
+    # Forward: QK' and PV. Backward: QK' again, dP, dV, dQ and dK.
+    depth = 3 * head_dim + 2 * value_dim if backward else head_dim + value_dim
+    flops = 2 * batch * heads * pairs * depth
+    result_bytes = batch * heads * q_len * value_dim * max(query.element_bytes, 2)
+    moved: float = total_bytes([query, key, value, call.get(form.bias)]) + result_bytes
+    if has_the_mask:
+        outside_the_window = 1 - op.keys_read / kv_len
+        moved -= outside_the_window * total_bytes([key, value])
+    if backward:
+        moved += call.tensor(0).bytes + query.dense_bytes + key.dense_bytes + value.dense_bytes
+
+    describes_it = has_the_mask and value_dim == head_dim
     ops: tuple[Op, ...] = (op,) * (2 if backward else 1) if describes_it else ()
     return Work(flops, moved, op.precision, ops)
 
@@ -83,23 +91,6 @@ def _reach(call: Call, position: int) -> int | None:
     if value is UNRECORDED:
         raise UnknownWorkError
     return value if isinstance(value, int) and value >= 0 else None
-
-
-def _visible_pairs(q_len: int, kv_len: int, offset: int, left: int | None, right: int | None) -> int:
-    """Query ``i`` sees the keys from ``i + offset - left`` to ``i + offset + right``."""
-
-    def keys_before(shift: int) -> int:
-        """The sum over queries of ``i + shift``, held between 0 and ``kv_len``."""
-        return _clamped_sum(shift + q_len, kv_len) - _clamped_sum(shift, kv_len)
-
-    up_to_right = q_len * kv_len if right is None else keys_before(offset + right + 1)
-    return up_to_right - (0 if left is None else keys_before(offset - left))
-
-
-def _clamped_sum(stop: int, cap: int) -> int:
-    """The sum of ``min(n, cap)`` for ``n`` in ``range(stop)``."""
-    rising = max(min(stop, cap), 0)
-    return rising * (rising - 1) // 2 + max(stop - cap, 0) * cap
 
 
 _FORMS = {

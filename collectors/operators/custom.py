@@ -1,9 +1,6 @@
 """Attention kernels from outside aten, as the virtual GPU records them: with the pairs that their masks leave."""
 
-import bisect
 from functools import partial
-
-import msgspec
 
 from perfscope.collectors.operators.work import Call, Rule, Work
 from perfscope.core.ops import Attention
@@ -23,21 +20,10 @@ def _masked_attention(call: Call, *, backward: bool) -> Work:
         kv_heads=None if kv_heads == heads else kv_heads,
         dtype=call.matrix_dtype(query),
     )
-    op = _nearest_mask(unmasked, 4 * heads * head_dim * pairs)
+    op = unmasked.with_pairs(pairs / batch)
     depth = 3 * head_dim + 2 * value_dim if backward else head_dim + value_dim
     passes = 2 if backward else 1
     return Work(2 * heads * pairs * depth, passes * op.dram_bytes, op.precision, (op,) * passes)
-
-
-def _nearest_mask(unmasked: Attention, flops: float) -> Attention:
-    """The narrowest causal window with this much work, or no mask if none has."""
-
-    def windowed(window: int) -> Attention:
-        return msgspec.structs.replace(unmasked, causal=True, window=0 if window >= unmasked.kv_len else window)
-
-    windows = range(1, unmasked.kv_len + 1)
-    position = bisect.bisect_left(windows, flops, key=lambda window: windowed(window).flops)
-    return windowed(windows[position]) if position < len(windows) and flops < unmasked.flops else unmasked
 
 
 RULES: dict[str, Rule] = {

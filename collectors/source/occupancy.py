@@ -7,26 +7,13 @@ import msgspec
 
 from perfscope.collectors.source.compiled import InfeasibleError
 from perfscope.collectors.source.counts import NotModelledError
+from perfscope.core.architectures import architecture_of
 from perfscope.core.gpu import Gpu
 
 WARP = 32
 _REGISTERS, _REGISTER_UNIT = 65536, 256
 _MOST_THREADS, _MOST_BLOCK, _MOST_GRID = 1024, (1024, 1024, 64), (2**31 - 1, 65535, 65535)
-_BY_CAPABILITY = {
-    50: (2048, 32, 64),
-    52: (2048, 32, 96),
-    60: (2048, 32, 64),
-    61: (2048, 32, 96),
-    75: (1024, 16, 64),
-    80: (2048, 32, 164),
-    86: (1536, 16, 100),
-    87: (1536, 16, 164),
-    89: (1536, 24, 100),
-    90: (2048, 32, 228),
-    110: (1536, 24, 228),
-    120: (1536, 24, 100),
-}
-"""Threads, blocks and KiB of shared memory in an SM. A row holds until the next."""
+_OLDEST_CAPABILITY = 50
 
 
 class Target(msgspec.Struct, frozen=True, kw_only=True):
@@ -45,16 +32,16 @@ class Target(msgspec.Struct, frozen=True, kw_only=True):
             raise NotModelledError("source is modelled only for NVIDIA's GPUs")
         if not gpu.compute_capability or not gpu.sm_count:
             raise NotModelledError(f"the specification of {gpu.id} needs compute_capability and sm_count")
-        capability = round(float(gpu.compute_capability) * 10)
-        if capability < min(_BY_CAPABILITY):
+        architecture = architecture_of(gpu)
+        capability = round(architecture.capability * 10)
+        if capability < _OLDEST_CAPABILITY:
             raise NotModelledError(f"compute capability {gpu.compute_capability} is older than any that is modelled")
-        threads, blocks, shared_kib = _BY_CAPABILITY[max(row for row in _BY_CAPABILITY if row <= capability)]
         return Target(
             capability=capability,
             sm_count=gpu.sm_count,
-            threads_per_sm=gpu.max_threads_per_sm or threads,
-            blocks_per_sm=blocks,
-            shared_bytes_per_sm=int(gpu.shared_bytes_per_sm or shared_kib << 10),
+            threads_per_sm=gpu.max_threads_per_sm or architecture.threads_per_sm,
+            blocks_per_sm=architecture.blocks_per_sm,
+            shared_bytes_per_sm=int(gpu.shared_bytes_per_sm or architecture.shared_kib_per_sm << 10),
         )
 
 

@@ -7,7 +7,7 @@ from dash import html
 
 from perfscope.collectors.model_configs.built_in import KNOWN_LLMS
 from perfscope.core.errors import InputError
-from perfscope.core.ops import DType
+from perfscope.core.ops import KINDS, DType
 from perfscope.dashboard import fields
 from perfscope.dashboard.address import Address
 from perfscope.dashboard.widgets import Child
@@ -22,17 +22,6 @@ from perfscope.workflows.searching.pasted import pasted_config, pasted_text
 Figures = Mapping[str, tuple[str, str]]
 """Labels and units, by a record's keys."""
 
-_USUAL = {
-    "matmul": "4096 4096 4096",
-    "conv2d": "32 128 128 56 3",
-    "attention": "4 2048 2048 32 128",
-    "moe": "1024 4096 14336 8 2",
-    "elementwise": "67108864",
-    "copy": "268435456",
-    "collective": "all_reduce 67108864 2",
-    "kernel": "100000000000 1000000000",
-}
-_ROWS_AND_COLUMNS = "8192 4096"
 _PASTED = "pasted"
 
 
@@ -91,7 +80,7 @@ class OpForm(Form):
 
     @property
     def _usual(self) -> dict[str, str]:
-        return dict(zip(POSITIONAL[self._kind], _USUAL.get(self._kind, _ROWS_AND_COLUMNS).split(), strict=True))
+        return {field: str(value) for field, value in KINDS[self._kind].example.items()}
 
 
 class LlmForm(Form):

@@ -122,7 +122,7 @@ def standard_scores(folds: Folds, targets: Mapping[str, Mapping[str, tuple[float
     gpus = folds.unseen_gpus()
     tables = {SHAPE: folds.unseen_shape(), GPU: gpus[~gpus.calibrated], CALIBRATED: gpus[gpus.calibrated]}
     if any(BLACKWELL in wanted for wanted in targets.values()):
-        family = folds.unseen_family(splits.FAMILIES["blackwell"], "b200")
+        family = folds.unseen_family(splits.gpus_of_architecture("Blackwell"), "b200")
         tables[BLACKWELL] = family[~family.calibrated]
     scores = []
     for subject, wanted in targets.items():

@@ -15,7 +15,8 @@ from perfscope.models.runtime.families.moe import MoeFamily
 from perfscope.models.runtime.families.transfers import CollectiveFamily
 from perfscope.models.runtime.families.vector import ElementwiseFamily, RowFamily
 
-_SERVER_FOLDS = (("a100-sxm4-80gb",), splits.FAMILIES["hopper"], ("l40s",))
+_SERVER_FOLDS = (("a100-sxm4-80gb",), ("h100-sxm", *splits.gpus_of_architecture("Hopper")), ("l40s",))
+"""The cards that each fold leaves out. It is tested on the first."""
 _OLDER_FOLDS = (("t4",), ("a100-pcie-40gb", "a100-pcie-80gb"), ("v100-pcie-32gb",))
 """Three folds keep the suite short. Each holds out a card with its near twins, and tests on the first."""
 

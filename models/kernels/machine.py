@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from perfscope.collectors.source.counts import NotModelledError
 from perfscope.collectors.source.job import TensorForm
 from perfscope.collectors.source.occupancy import WARP, Target
+from perfscope.core.architectures import architecture_of, runs_above_boost_clock
 from perfscope.core.gpu import Gpu
 
 SECTOR = 32
@@ -15,15 +16,9 @@ L1_CYCLES, DRAM_S = 30, 170e-9
 _DRAM_SHARE = 0.93
 _GRAPHICS_BOOST = 1.08
 """Graphics cards run above their rated boost clock."""
-_WIDE = (60, 70, 80, 90, 100, 103)
-"""The data-centre chips, whose load/store unit takes a whole warp in a cycle. The others take two."""
-_L1_KIB = {70: 128, 75: 96, 80: 192, 86: 128, 87: 192, 89: 128, 90: 256, 100: 256, 103: 256, 110: 256}
-"""L1 and shared memory together."""
 _TYPICAL_L2_BYTES = 4 << 20
 _LARGE_L2_BYTES, _SMALL_L2_CYCLES, _LARGE_L2_CYCLES = 16 << 20, 220, 280
-_L2_BYTES_PER_SM_CYCLE, _USUAL_L2_BYTES_PER_SM_CYCLE, _LEAST_L2_OVER_DRAM = {80: 28, 89: 16}, 21, 1.8
-_WARP_TENSOR_SHARE = {90: 0.65, 100: 0.27, 103: 0.27}
-"""Warp-level instructions reach only a part of Hopper's and Blackwell's peaks."""
+_LEAST_L2_OVER_DRAM = 1.8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,15 +52,15 @@ class Machine:
         if not (rated_hz and fp32 and gpu.dram_bytes_per_s):
             raise NotModelledError(f"the specification of {gpu.id} needs boost_mhz, fp32_tflops and bw_gbs")
         capability, per_rate = target.capability, 2 * WARP * target.sm_count * rated_hz
-        wide = capability in _WIDE
-        graphics = any(brand in gpu.name.upper() for brand in ("RTX", "GTX", "TITAN")) and "SERVER" not in gpu.name
+        architecture = architecture_of(gpu)
+        wide = architecture.compute_chip
         l2_bytes = gpu.l2_bytes or _TYPICAL_L2_BYTES
-        l2_width = target.sm_count * _L2_BYTES_PER_SM_CYCLE.get(capability, _USUAL_L2_BYTES_PER_SM_CYCLE)
+        l2_width = target.sm_count * architecture.l2_bytes_per_sm_cycle
         return Machine(
             gpu=gpu,
             target=target,
             rated_hz=rated_hz,
-            clock_hz=rated_hz * (_GRAPHICS_BOOST if graphics else 1),
+            clock_hz=rated_hz * (_GRAPHICS_BOOST if runs_above_boost_clock(gpu) else 1),
             fp32_rate=fp32 / per_rate,
             fp64_rate=(gpu.peak("fp64") or fp32 / (2 if wide else 64)) / per_rate,
             fp16_rate=4 if wide and capability >= 80 else 2,
@@ -73,7 +68,7 @@ class Machine:
             sfu_rate=1 if capability < 70 and not wide else 0.5,
             conversion_rate=2 if wide and capability >= 80 else 0.5,
             memory_rate=1 if wide or capability < 70 else 0.5,
-            l1_and_shared_bytes=_L1_KIB.get(capability, 128) << 10,
+            l1_and_shared_bytes=architecture.l1_and_shared_kib_per_sm << 10,
             l2_bytes=l2_bytes,
             l2_cycles=_LARGE_L2_CYCLES if l2_bytes >= _LARGE_L2_BYTES else _SMALL_L2_CYCLES,
             l2_sectors_per_cycle=max(l2_width, _LEAST_L2_OVER_DRAM * gpu.dram_bytes_per_s / rated_hz) / SECTOR,
@@ -88,5 +83,5 @@ class Machine:
             raise NotModelledError(f"{self.gpu.id} has no known rate for {dtype} tensor instructions")
         if form == "16-bit sums" and dtype == "fp16":
             peak = self.gpu.peak_flops_per_s.get("fp16_tc_acc16", peak)
-        share = 1 if form == "warp group" or dtype == "fp64" else _WARP_TENSOR_SHARE.get(self.target.capability, 1)
+        share = 1 if form == "warp group" or dtype == "fp64" else architecture_of(self.gpu).warp_tensor_share
         return share * peak / (self.target.sm_count * self.rated_hz)

@@ -10,6 +10,7 @@ import numpy.typing as npt
 import pandas as pd
 from scipy.optimize import least_squares
 
+from perfscope.core.architectures import has_stacked_memory
 from perfscope.core.gpu import Gpu
 from perfscope.datasets import gpu_of
 from perfscope.models.power.chip import Chip, typical_idle_w
@@ -185,7 +186,7 @@ class _IdleSweep:
     weight: float = 60
 
     def errors(self, constants: Constants) -> Floats:
-        chip = Chip.of(self.gpu, self.gpu.boost_clock_hz or np.nan, constants, hbm="HBM" in str(self.gpu.memory_type))
+        chip = Chip.of(self.gpu, self.gpu.boost_clock_hz or np.nan, constants, hbm=has_stacked_memory(self.gpu))
         clock_hz, power_w, volts = (self.rows[name].to_numpy() for name in ("clock_hz", "power_w", "volts"))
         errors = np.log(np.append(power_w / chip.idle_w(clock_hz), volts / volts.min() / chip.voltage(clock_hz)))
         finite: Floats = errors[np.isfinite(errors)]

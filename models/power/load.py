@@ -7,7 +7,9 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
+from perfscope.core.architectures import architecture_of
 from perfscope.core.gpu import Gpu
+from perfscope.core.op_table import rows_of_kinds
 from perfscope.models.power.chip import Chip
 from perfscope.models.power.constants import Constants
 from perfscope.models.runtime.cards import Floats, cards_of
@@ -25,8 +27,7 @@ _RAMP_S = 2e-6
 """Work much shorter than this wakes only a few SMs."""
 _AWAKE_ON_LINK = 0.1
 _REFERENCE_NM = 7.5
-_GA10X_NM = 11
-"""Samsung's 8 nm is a 10 nm class process, well behind the A100's from TSMC."""
+_OLDEST_FITTED_NM = 11
 _TENSOR_WIDTH_BYTES, _PLAIN_WIDTH_BYTES = 4096, 512
 _SM_SHARE, _OVERBOOST_TRUST = 0.9, 0.8
 _BISECTIONS = 14
@@ -60,7 +61,7 @@ class Work:
     @staticmethod
     def of(ops: pd.DataFrame, times: pd.DataFrame, gpu: Gpu) -> "Work":
         """``ops`` must have a row."""
-        cards = cards_of(ops, [gpu])
+        cards, architecture = cards_of(ops, [gpu]), architecture_of(gpu)
         time_s, device_s, compute_s, memory_s = (
             times[name].to_numpy(float) for name in ("time_s", "device_time_s", "compute_s", "memory_s")
         )
@@ -79,7 +80,7 @@ class Work:
             awake_sms=cards.sm_count * np.where(on_link, _AWAKE_ON_LINK, ideal_s / (ideal_s + _RAMP_S)),
             tensor=tensor,
             eager=(ops["timing"] == "eager").to_numpy(),
-            fused=ops["op"].isin(["attention", "moe"]).to_numpy(),
+            fused=rows_of_kinds(ops, lambda kind: kind.fused),
             width=cards.peak_flops_per_s
             / cycles
             * lane_bytes
@@ -88,8 +89,8 @@ class Work:
             # What goes faster than the memory can comes from the cache.
             dram_bytes=np.minimum(moved, device_s * cards.dram_bytes_per_s),
             hbm=bool(cards.hbm[0]),
-            unfamiliar=bool(cards.amd[0] or cards.guessed[0] or cards.process_nm[0] > _GA10X_NM),
-            process=(_GA10X_NM if gpu.compute_capability == "8.6" else float(cards.process_nm[0])) / _REFERENCE_NM,
+            unfamiliar=bool(cards.amd[0] or cards.guessed[0] or cards.process_nm[0] > _OLDEST_FITTED_NM),
+            process=(architecture.leaky_process_nm or architecture.process_nm) / _REFERENCE_NM,
         )
 
 

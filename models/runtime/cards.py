@@ -1,6 +1,5 @@
 """The specification of each row's GPU, as arrays with no blanks: what the physical models read."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
@@ -8,14 +7,20 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
+from perfscope.core.architectures import (
+    TYPICAL_CLOCK_HZ,
+    TYPICAL_LANES,
+    architecture_of,
+    has_in_band_ecc,
+    has_stacked_memory,
+    is_amd,
+)
 from perfscope.core.gpu import Gpu
 from perfscope.core.ops import ELEMENT_BYTES
 
 Floats = npt.NDArray[np.float64]
 
-_TYPICAL_CLOCK_HZ = 1.7e9
-_TYPICAL_LANES = 128
-_PROCESS_NM_BELOW_CAPABILITY = {6.0: 28, 7.0: 16, 8.0: 12, 8.9: 7.5}
+_PCIE3_BYTES_PER_S = 15.75e9
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,10 @@ class Cards:
     """As a number, such as 8.9. A card that states none gets that of its like."""
     ecc_in_band: Floats
     """1 where error correction probably takes some of the bandwidth: GDDR5 or GDDR6 on other than a gaming card."""
+    pcie_bytes_per_s: Floats
+    """One direction of 16 lanes."""
+    nvlink_bytes_per_s: Floats
+    """One direction, if the card is a socketed module."""
 
     def take(self, rows: npt.NDArray[np.intp] | slice) -> "Cards":
         return Cards(**{field.name: getattr(self, field.name)[rows] for field in fields(self)})
@@ -77,10 +86,10 @@ def cards_of(ops: pd.DataFrame, gpus: Sequence[Gpu], gpu_of_row: npt.NDArray[np.
 def _figures(gpu: Gpu) -> dict[str, float]:
     fp32 = gpu.peak("fp32") or np.nan
     bandwidth = gpu.dram_bytes_per_s or np.nan
-    clock = gpu.boost_clock_hz or gpu.base_clock_hz or _TYPICAL_CLOCK_HZ
-    sms = gpu.sm_count or max(1.0, float(np.round(fp32 / (2 * _TYPICAL_LANES * clock))))
+    clock = gpu.boost_clock_hz or gpu.base_clock_hz or TYPICAL_CLOCK_HZ
+    sms = gpu.sm_count or max(1.0, float(np.round(fp32 / (2 * TYPICAL_LANES * clock))))
     tensor = gpu.peak("fp16_tc") or gpu.peak("bf16_tc") or fp32
-    hbm = "HBM" in gpu.memory_type.upper() if gpu.memory_type else bandwidth > 1.9e12
+    architecture = architecture_of(gpu)
     return {
         "sm_count": sms,
         "clock_hz": clock,
@@ -92,26 +101,12 @@ def _figures(gpu: Gpu) -> dict[str, float]:
         "power_limit_w": gpu.power_limit_w or 2.4 * sms * clock / 1e9,
         "fp32_flops_per_s": fp32,
         "tensor_flops_per_s": tensor,
-        "hbm": hbm,
-        "amd": (gpu.vendor or "").upper() == "AMD",
-        "compute_capability": _compute_capability(gpu, tensor / sms / clock),
-        "process_nm": _process_nm(gpu),
-        # Gaming cards are the ones that accumulate faster in 16 bits than in 32.
-        "ecc_in_band": gpu.memory_type in ("GDDR5", "GDDR6") and gpu.peak_flops_per_s.get("fp16_tc_acc16", 0) <= tensor,
+        "hbm": has_stacked_memory(gpu),
+        "amd": is_amd(gpu),
+        "compute_capability": architecture.capability,
+        "process_nm": architecture.process_nm,
+        "ecc_in_band": has_in_band_ecc(gpu),
+        "pcie_bytes_per_s": _PCIE3_BYTES_PER_S * 2.0 ** (architecture.pcie_generation - 3),
+        "nvlink_bytes_per_s": architecture.nvlink_bytes_per_s,
         "guessed": None in (gpu.sm_count, gpu.boost_clock_hz, gpu.l2_bytes, gpu.power_limit_w),
     }
-
-
-def _compute_capability(gpu: Gpu, tensor_flops_per_sm_cycle: float) -> float:
-    if stated := re.fullmatch(r"\d+(\.\d+)?", gpu.compute_capability or ""):
-        return float(stated[0])
-    if "fp4_tc" in gpu.peak_flops_per_s:
-        return 10.0
-    return 9.0 if tensor_flops_per_sm_cycle > 3000 else 8.0 if "bf16_tc" in gpu.peak_flops_per_s else 7.0
-
-
-def _process_nm(gpu: Gpu) -> float:
-    if gpu.compute_capability is None:
-        return 5 if "fp8_tc" in gpu.peak_flops_per_s else 7.5
-    capability = float(gpu.compute_capability)
-    return next((nm for limit, nm in _PROCESS_NM_BELOW_CAPABILITY.items() if capability < limit), 5)

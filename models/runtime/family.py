@@ -8,6 +8,7 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
+from perfscope.core.ops import Op
 from perfscope.models.runtime.cards import Cards, Floats
 
 Mask = npt.NDArray[np.bool_]
@@ -47,6 +48,10 @@ class Family(Protocol):
         """Also the stem of its weights file."""
 
     @property
+    def kinds(self) -> tuple[type[Op], ...]:
+        """The ops that it forecasts."""
+
+    @property
     def priors(self) -> Mapping[str, Prior]: ...
 
     @property
@@ -58,9 +63,6 @@ class Family(Protocol):
         """The 90% interval, as factors on the physics, where no measurement says better."""
 
     def __hash__(self) -> int: ...
-
-    def takes(self, ops: pd.DataFrame) -> Mask:
-        """Which rows of an op table are this family's. It may read only ``op``."""
 
     def learns_from(self, measurements: pd.DataFrame) -> Mask:
         """Which of its measured rows to fit: not those of a variant that the op's fields cannot tell apart."""

@@ -15,6 +15,7 @@ import pandas as pd
 
 from perfscope.core.errors import InputError
 from perfscope.core.gpu import Gpu
+from perfscope.core.op_table import rows_of_kinds
 from perfscope.models.runtime.adjustment import Adjustment
 from perfscope.models.runtime.constants import priors_of
 from perfscope.models.runtime.families.registry import FAMILIES
@@ -31,12 +32,12 @@ _BOUNDS = np.array(["compute", "memory", "launch", "link"], object)
 
 def family_rows(ops: pd.DataFrame) -> Iterator[tuple[Family, npt.NDArray[np.intp]]]:
     """Each family that has rows in the table, with their positions."""
-    free = np.ones(len(ops), bool)
+    unplaced = len(ops)
     for family in FAMILIES:
-        if not free.any():
+        if not unplaced:
             return
-        rows = np.flatnonzero(free & family.takes(ops))
-        free[rows] = False
+        rows = np.flatnonzero(rows_of_kinds(ops, family.kinds.__contains__))
+        unplaced -= len(rows)
         if len(rows):
             yield family, rows
 

@@ -53,8 +53,7 @@ class _Sample:
 
 def training_pool(family: Family, rows_per_setting: int = _MAX_ROWS) -> pd.DataFrame:
     """The stored measurements that a family may learn from. It is far smaller than all of them."""
-    blank = pd.DataFrame({"op": list(KINDS)})
-    kinds = blank.op[family.takes(blank)].tolist()
+    kinds = [tag for tag, kind in KINDS.items() if kind in family.kinds]
     names = [name for name in store.stored_names() if store.read_contents(name).trainable]
     narrow_rows = int(rows_per_setting * _NARROW_WEIGHT)
     wide = [dtype for dtype in ELEMENT_BYTES if dtype not in _NARROW]

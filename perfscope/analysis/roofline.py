@@ -11,6 +11,7 @@ from perfscope.analysis.launches import lookup
 from perfscope.analysis.names import family, short_name
 from perfscope.analysis.provenance import INTERVAL_ENDS
 from perfscope.analysis.spans import Floats
+from perfscope.core.architectures import is_amd
 from perfscope.core.gpu import PRECISIONS, Gpu
 from perfscope.core.run import Run
 
@@ -157,11 +158,7 @@ def _above_roof_cause(row: "pd.Series[Any]", gpu: Gpu | None) -> str:
     kind = family(row["name"])
     if row.bound == "memory":
         per_launch = row.dram_bytes_per_s * row.time_s / row.launches
-        if (
-            not row.bytes_counted
-            and gpu
-            and per_launch <= 4 * (gpu.l2_bytes or np.inf) * (8 if gpu.vendor == "AMD" else 1)
-        ):
+        if not row.bytes_counted and gpu and per_launch <= 4 * (gpu.l2_bytes or np.inf) * (8 if is_amd(gpu) else 1):
             return "its data was partly in cache, so fewer bytes came from DRAM than its shapes imply"
         if not row.bytes_counted:
             return "it touches less of its inputs than their shapes imply"

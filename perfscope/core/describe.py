@@ -6,11 +6,11 @@ from typing import Any
 
 import msgspec
 
+from perfscope.core.architectures import is_amd, is_geforce
 from perfscope.core.catalogue import SHORT_FORMS, catalogue, match_name
 from perfscope.core.gpu import Gpu
 
 _ROUNDING = 0.03
-_CONSUMER = re.compile(r"geforce|\b[rg]tx \d0[5-9]0\b", re.IGNORECASE)
 _NO_TENSOR_CORES = re.compile(r"gtx|\bmx ?\d|\bt\d{3,4}\b", re.IGNORECASE)
 
 
@@ -108,7 +108,7 @@ def _only_fit(seen: DeviceAttributes) -> Gpu | None:
         for gpu in catalogue()
         if gpu.sm_count == seen.sm_count
         and gpu.compute_capability in (None, seen.compute_capability)
-        and (gpu.vendor != "AMD" or not re.search("nvidia|tesla|geforce|quadro", seen.name or "", re.IGNORECASE))
+        and (not is_amd(gpu) or not re.search("nvidia|tesla|geforce|quadro", seen.name or "", re.IGNORECASE))
         and _same_memory(gpu, seen)
     ]
     # Cards that share a chip can differ in what they have enabled (the H800's FP64), so only the main ceilings count.
@@ -154,7 +154,7 @@ def _relative(seen: DeviceAttributes) -> Gpu | None:
         name = seen.name or ""
         return (
             bool(_NO_TENSOR_CORES.search(gpu.name)) != bool(_NO_TENSOR_CORES.search(name)),
-            bool(_CONSUMER.search(gpu.name)) != bool(_CONSUMER.search(name)),
+            is_geforce(gpu.name) != is_geforce(name),
             abs((gpu.sm_count or 0) - (seen.sm_count or 0)),
         )
 

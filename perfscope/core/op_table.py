@@ -6,27 +6,35 @@ NaN in the rows of other kinds. Text columns hold Python strings or ``None``.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
 from operator import attrgetter
-from typing import Any
+from typing import Any, get_args, get_origin
 
 import msgspec
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from perfscope.core.ops import KINDS, Op
 
-TEXT_COLUMNS = ("op", "dtype", "library", "timing", "direction", "kind")
-PAIRS = ("size", "kernel", "stride", "padding", "dilation")
+_FIELD_TYPES = {field.name: field.type for kind in KINDS.values() for field in msgspec.structs.fields(kind)}
+
+
+def _is_text(annotation: Any) -> bool:
+    """For ``str``, a ``Literal`` of strings, or a union with either."""
+    return annotation is str or isinstance(annotation, str) or any(map(_is_text, get_args(annotation)))
+
+
+TEXT_COLUMNS = ("op", *(field for field, annotation in _FIELD_TYPES.items() if _is_text(annotation)))
+PAIRS = tuple(field for field, annotation in _FIELD_TYPES.items() if get_origin(annotation) is tuple)
 
 
 def _columns_of(field: str) -> tuple[str, ...]:
     return (f"{field}_h", f"{field}_w") if field in PAIRS else (field,)
 
 
-_FIELDS = dict.fromkeys(field for kind in KINDS.values() for field in kind.__struct_fields__)
-SIZE_COLUMNS = tuple(column for field in _FIELDS if field not in TEXT_COLUMNS for column in _columns_of(field))
+SIZE_COLUMNS = tuple(column for field in _FIELD_TYPES if field not in TEXT_COLUMNS for column in _columns_of(field))
 
 
 def ops_table(ops: Sequence[Op]) -> pd.DataFrame:
@@ -73,26 +81,43 @@ def op_of(row: Mapping[Any, Any]) -> Op:
     return Op.from_dict(fields)
 
 
+def rows_of_kinds(table: pd.DataFrame, wanted: Callable[[type[Op]], bool]) -> NDArray[np.bool_]:
+    """Which rows hold an op whose class is ``wanted``."""
+    return table["op"].isin([tag for tag, kind in KINDS.items() if wanted(kind)]).to_numpy()
+
+
+def footprint_bytes(table: pd.DataFrame) -> NDArray[np.float64]:
+    """Each row's `Op.footprint_bytes`."""
+    footprints = np.zeros(len(table))
+    for rows, batch in _batches(table):
+        footprints[rows] = batch.footprint_bytes
+    return footprints
+
+
 def _blank(length: int) -> dict[str, Any]:
     texts = {name: np.full(length, None, object) for name in TEXT_COLUMNS}
     return texts | {name: np.full(length, np.nan) for name in SIZE_COLUMNS}
 
 
 def _with_work(columns: dict[str, Any]) -> pd.DataFrame:
-    """Evaluates each kind's own formulas once for all of its rows of a data type."""
     length = len(columns["op"])
     columns["kv_heads"] = np.where(np.isnan(columns["kv_heads"]), columns["heads"], columns["kv_heads"])
     work = {"flops": np.zeros(length), "dram_bytes": np.zeros(length), "precision": np.full(length, None, object)}
-    (tag_codes, tags), (dtype_codes, dtypes) = (pd.factorize(columns[name]) for name in ("op", "dtype"))
-    group = tag_codes * len(dtypes) + dtype_codes
-    for code in np.unique(group):
-        rows, kind = np.flatnonzero(group == code), KINDS[tags[code // len(dtypes)]]
-        fields = {
-            field: tuple(columns[name][rows] for name in _columns_of(field)) if field in PAIRS else columns[field][rows]
-            for field in kind.__struct_fields__
-        }
-        batch = kind(**{**fields, "dtype": dtypes[code % len(dtypes)]})
+    for rows, batch in _batches(columns):
         for name, values in work.items():
             values[rows] = getattr(batch, name)
     series = {name: pd.Series(values, dtype=values.dtype, copy=False) for name, values in (columns | work).items()}
     return pd.DataFrame(series, copy=False)
+
+
+def _batches(columns: Mapping[str, Any] | pd.DataFrame) -> Iterator[tuple[NDArray[np.intp], Op]]:
+    """The rows of each kind and data type, and one op that holds their sizes as arrays: its formulas serve them all."""
+    (tag_codes, tags), (dtype_codes, dtypes) = (pd.factorize(columns[name]) for name in ("op", "dtype"))
+    group = tag_codes * len(dtypes) + dtype_codes
+    for code in np.unique(group):
+        rows, kind = np.flatnonzero(group == code), KINDS[tags[code // len(dtypes)]]
+        fields: dict[str, Any] = {}
+        for field in kind.__struct_fields__:
+            parts = tuple(np.asarray(columns[name])[rows] for name in _columns_of(field))
+            fields[field] = parts if field in PAIRS else parts[0]
+        yield rows, kind(**{**fields, "dtype": dtypes[code % len(dtypes)]})

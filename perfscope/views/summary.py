@@ -11,6 +11,7 @@ from perfscope.analysis.provenance import no_kernels_reason, unknown_work_reason
 from perfscope.analysis.report import NO_KERNELS, Report, device_name
 from perfscope.analysis.timeline import Timeline
 from perfscope.analysis.units import counted, percent, quantity
+from perfscope.core.architectures import is_amd
 from perfscope.core.catalogue import match_name
 from perfscope.core.masking import MASK
 from perfscope.views.step import marked, memory_line, step_lines
@@ -93,7 +94,7 @@ def next_command(report: Report, reference: str, view: str) -> str:
     known = totals["work_known_fraction"] or 0
     if known and report.kernels.roof_fraction.isna().all():
         return f"perfscope report {run} --gpu YOUR_GPU"
-    traced_on_nvidia = report.timelines and not any(d.gpu and d.gpu.vendor == "AMD" for d in report.devices)
+    traced_on_nvidia = report.timelines and not any(d.gpu and is_amd(d.gpu) for d in report.devices)
     counters_untried = not len(report.run.counters) and "counters" not in info.missing
     if info.origin == "measured" and known < 0.5 and traced_on_nvidia and counters_untried:
         return f"perfscope profile --counters -- {program}"

@@ -51,7 +51,7 @@ def test_every_row_is_a_real_op_on_a_known_card_and_slower_than_its_peak():
     assert rows.time_s.between(5e-7, 100).all()
     assert all(op_of(row).flops == row["flops"] for row in rows.to_dict("records"))
     # Winograd does fewer FLOPs than are counted, and GeForce and AMD cards beat their plain FP32 figures a little.
-    direct = rows[(rows.op != "conv2d") & ~rows.gpu.isin(splits.FAMILIES["amd"])]
+    direct = rows[(rows.op != "conv2d") & ~rows.gpu.isin(splits.gpus_of_architecture("CDNA"))]
     assert share_of_peak(direct).max() < 1.1
 
 

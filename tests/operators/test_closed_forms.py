@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from perfscope.collectors.operators import UNRECORDED, TensorArg, operator_row, work_of
 from perfscope.collectors.operators.registry import _RULES
+from perfscope.core.op_table import ops_table
 from perfscope.core.ops import Attention, Conv2d, LayerNorm, Matmul, Op
 
 
@@ -101,6 +102,24 @@ def test_masked_pairs_are_left_out():
         assert flash.flops == 4 * sum(0 <= distance <= (math.inf if left is None else left) for distance in back)
         top_left = work_of("_efficient_attention_forward", [query, key, key, None, *NO_LENGTHS, 1])
         assert top_left.flops == 4 * sum(k <= q for q in range(q_len) for k in range(kv_len))
+
+
+@pytest.mark.parametrize(("q_len", "kv_len"), [(512, 512), (1, 4096)])
+def test_a_window_is_the_same_work_on_every_path(q_len, kv_len):
+    op = Attention(batch=2, q_len=q_len, kv_len=kv_len, heads=4, head_dim=64, causal=True, window=128, dtype="bf16")
+    pairs = 2 * sum(min(position + 1, 128) for position in range(kv_len - q_len, kv_len))
+    tensors = [bf16(2, q_len, 4, 64), *[bf16(2, kv_len, 4, 64)] * 2]
+    calls = [
+        ("_flash_attention_forward", [*tensors, *NO_LENGTHS, True, False, None, 127, None]),
+        ("_flash_attention_forward", [*tensors, *NO_LENGTHS, False, False, None, 127, 0]),
+        ("_efficient_attention_forward", [*tensors, None, *NO_LENGTHS, 2, False, None, None, 128]),
+        ("flash_attn::forward", [*tensors, 2, 4, 4, q_len, kv_len, pairs]),
+        ("flex_attention::forward", [*tensors, 2, 4, 4, q_len, kv_len, pairs]),
+    ]
+    assert op.flops == ops_table([op]).flops[0] == 4 * 4 * 64 * pairs
+    for name, inputs in calls:
+        work = work_of(name, inputs)
+        assert (work.ops, work.flops, work.dram_bytes) == ((op,), op.flops, op.dram_bytes), name
 
 
 def test_a_grouped_convolution_and_its_gradients_cost_the_same():

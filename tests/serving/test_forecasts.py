@@ -201,3 +201,11 @@ def test_versions_map_to_generations(names, generation):
 def test_bad_fields_are_named(fields, said):
     with pytest.raises(InputError, match=said):
         workload(**fields)
+
+
+def test_a_sliding_window_limits_the_attention_of_prompts_and_of_decoding():
+    one = workload(LLAMA_8B | {"model_type": "mistral", "sliding_window": 512})
+    ops = operators_of([(one, Step(1, decoding=1, context=4096, prompt_tokens=4096, prompt_length=4096))])
+    attention = ops[ops.op == "attention"]
+    pairs = attention.flops / (4 * attention.heads * attention.head_dim)
+    assert sorted(pairs) == [512, sum(min(position + 1, 512) for position in range(4096))]

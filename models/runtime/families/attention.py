@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from perfscope.core.ops import Attention
 from perfscope.models.runtime.cards import Cards, Floats
 from perfscope.models.runtime.families.attention_kernels import KERNEL_PRIORS, Kernels, kernels_of
 from perfscope.models.runtime.families.links import tensor_flops_per_sm_cycle
@@ -58,12 +59,10 @@ class _Tiling:
 
 class AttentionFamily:
     name = "attention"
+    kinds = (Attention,)
     sizes = ("batch", "q_len", "kv_len", "heads", "head_dim")
     unmeasured_range = (0.55, 2.0)
     priors = STREAMING_PRIORS | KERNEL_PRIORS | _PRIORS
-
-    def takes(self, ops: pd.DataFrame) -> Mask:
-        return ops.op.isin(("attention",)).to_numpy()
 
     def learns_from(self, measurements: pd.DataFrame) -> Mask:
         """Not one source's rows with power, which are an older version's, beside the newest for the same card."""

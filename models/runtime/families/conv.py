@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from perfscope.core.ops import Conv2d
 from perfscope.models.runtime.cards import Cards, Floats
 from perfscope.models.runtime.families import gemm
 from perfscope.models.runtime.family import Constants, Mask, Physics, Prior, column, soft_max
@@ -36,12 +37,10 @@ _TRANSFORM_CHANNELS = 32
 
 class ConvFamily:
     name = "conv2d"
+    kinds = (Conv2d,)
     sizes = ("batch", "in_channels", "out_channels", "size_h", "size_w")
     unmeasured_range = (0.65, 1.9)
     priors = _PRIORS
-
-    def takes(self, ops: pd.DataFrame) -> Mask:
-        return ops.op.isin(("conv2d",)).to_numpy()
 
     def learns_from(self, measurements: pd.DataFrame) -> Mask:
         """Of the public sources, the one sort that they cover well. Of users' own measurements, all."""

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from perfscope.core.ops import Kernel
 from perfscope.models.runtime.cards import Cards
 from perfscope.models.runtime.families.streaming import STREAMING_PRIORS, stream_s
 from perfscope.models.runtime.families.throttle import sustained_share
@@ -17,6 +18,7 @@ class KernelFamily:
     """Its bytes are DRAM traffic, as a profiler counts them, so none of them come from L2."""
 
     name = "kernel"
+    kinds = (Kernel,)
     sizes = ("work_flops", "bytes")
     unmeasured_range = (0.8, 25.0)
     priors = STREAMING_PRIORS | {
@@ -26,9 +28,6 @@ class KernelFamily:
         "wave_cycles": Prior(1000),
         "demand": Prior(1.5),
     }
-
-    def takes(self, ops: pd.DataFrame) -> Mask:
-        return ops.op.isin(("kernel",)).to_numpy()
 
     def learns_from(self, measurements: pd.DataFrame) -> Mask:
         return np.ones(len(measurements), bool)

@@ -5,18 +5,10 @@ import numpy as np
 from perfscope.models.runtime.cards import Cards, Floats
 from perfscope.models.runtime.family import Mask
 
-_PCIE3_BYTES_PER_S = 15.75e9
-
 
 def tensor_flops_per_sm_cycle(cards: Cards) -> Floats:
     """Doubles with each data-centre generation: 1,024 on Volta, 2,048 on Ampere, 4,096 on Hopper."""
     return cards.tensor_flops_per_s / (cards.sm_count * cards.clock_hz)
-
-
-def pcie_bytes_per_s(cards: Cards) -> Floats:
-    """One direction of 16 lanes: PCIe 3 before Ampere, PCIe 5 from Hopper on."""
-    doublings = np.digitize(cards.compute_capability, [8, 9])
-    return _PCIE3_BYTES_PER_S * 2.0**doublings
 
 
 def on_fabric(cards: Cards) -> Mask:
@@ -29,8 +21,6 @@ def on_fabric(cards: Cards) -> Mask:
 
 def peer_bytes_per_s(cards: Cards, gpus: Floats) -> Floats:
     """What one of ``gpus`` cards can send to the rest, at the data sheet's rate."""
-    generation = np.digitize(cards.compute_capability, [7, 8, 9, 10])
-    nvlink = np.array([80e9, 150e9, 300e9, 450e9, 900e9])[generation]
     # AMD's modules are wired pair by pair, with no switch.
     mesh = 64e9 * np.minimum(gpus - 1, 7)
-    return np.where(on_fabric(cards), np.where(cards.amd, mesh, nvlink), pcie_bytes_per_s(cards))
+    return np.where(on_fabric(cards), np.where(cards.amd, mesh, cards.nvlink_bytes_per_s), cards.pcie_bytes_per_s)

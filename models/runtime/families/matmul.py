@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from perfscope.core.ops import Matmul
 from perfscope.models.runtime.cards import Cards, Floats
 from perfscope.models.runtime.families import gemm
 from perfscope.models.runtime.family import Constants, Mask, Physics, Prior, column
@@ -23,12 +24,10 @@ _PRIORS = gemm.PRIORS | {
 
 class MatmulFamily:
     name = "matmul"
+    kinds = (Matmul,)
     sizes = ("m", "n", "k", "batch")
     unmeasured_range = (0.65, 1.6)
     priors = _PRIORS
-
-    def takes(self, ops: pd.DataFrame) -> Mask:
-        return ops.op.isin(("matmul",)).to_numpy()
 
     def learns_from(self, measurements: pd.DataFrame) -> Mask:
         return (measurements.variant != "fp8_block").to_numpy()

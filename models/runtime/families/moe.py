@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from perfscope.core.ops import Moe
 from perfscope.models.runtime.cards import Cards
 from perfscope.models.runtime.families.streaming import STREAMING_PRIORS, cached_share, stream_s
 from perfscope.models.runtime.families.throttle import sustained_share
@@ -13,6 +14,7 @@ _TILE_ROWS, _TILE_COLUMNS = 128, 64
 
 class MoeFamily:
     name = "moe"
+    kinds = (Moe,)
     sizes = ("tokens", "hidden", "intermediate", "experts")
     unmeasured_range = (0.55, 2.2)
     priors = STREAMING_PRIORS | {
@@ -27,9 +29,6 @@ class MoeFamily:
         "walk_cycles": Prior(5, 0.8),
         "overlap": Prior(1.0),
     }
-
-    def takes(self, ops: pd.DataFrame) -> Mask:
-        return ops.op.isin(("moe",)).to_numpy()
 
     def learns_from(self, measurements: pd.DataFrame) -> Mask:
         """Routing that is even or nearly so, and FP8 scaled by blocks, as published checkpoints are."""

@@ -1,4 +1,4 @@
-"""Every family of operators. A row belongs to the first family that takes it."""
+"""Every family of operators. Each kind of op belongs to one."""
 
 from perfscope.models.runtime.families.attention import AttentionFamily
 from perfscope.models.runtime.families.conv import ConvFamily

@@ -3,8 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from perfscope.core.ops import Collective, Copy
 from perfscope.models.runtime.cards import Cards
-from perfscope.models.runtime.families.links import on_fabric, pcie_bytes_per_s, peer_bytes_per_s
+from perfscope.models.runtime.families.links import on_fabric, peer_bytes_per_s
 from perfscope.models.runtime.families.streaming import STREAMING_PRIORS, cached_share, stream_s
 from perfscope.models.runtime.family import Constants, Mask, Physics, Prior, column
 
@@ -13,12 +14,10 @@ class CopyFamily:
     """Host copies are from pinned memory."""
 
     name = "copy"
+    kinds = (Copy,)
     sizes = ("bytes",)
     unmeasured_range = (0.6, 2.4)
     priors = STREAMING_PRIORS | {"launch_s": Prior(1.5e-6), "pcie_share": Prior(0.78, 0.2)}
-
-    def takes(self, ops: pd.DataFrame) -> Mask:
-        return ops.op.isin(("copy",)).to_numpy()
 
     def learns_from(self, measurements: pd.DataFrame) -> Mask:
         return np.ones(len(measurements), bool)
@@ -26,7 +25,7 @@ class CopyFamily:
     def physics(self, ops: pd.DataFrame, cards: Cards, constants: Constants) -> Physics:
         moved, on_device = column(ops, "dram_bytes"), (ops.direction == "device").to_numpy()
         device_s = stream_s(moved, cached_share(moved, cards, constants), cards, constants)
-        link_s = np.where(on_device, 0, moved / (pcie_bytes_per_s(cards) * constants["pcie_share"]))
+        link_s = np.where(on_device, 0, moved / (cards.pcie_bytes_per_s * constants["pcie_share"]))
         launch_s = np.full(len(ops), constants["launch_s"])
         return Physics(
             time_s=launch_s + np.maximum(device_s, link_s),
@@ -40,6 +39,7 @@ class CollectiveFamily:
     """A ring: each step pays a latency and passes on one GPU's part of the tensor."""
 
     name = "collective"
+    kinds = (Collective,)
     sizes = ("elements", "gpus")
     unmeasured_range = (0.5, 3.0)
     priors = {  # noqa: RUF012
@@ -50,9 +50,6 @@ class CollectiveFamily:
         "pcie_contention": Prior(0.5),
         "handshake_s": Prior(20e-6),
     }
-
-    def takes(self, ops: pd.DataFrame) -> Mask:
-        return ops.op.isin(("collective",)).to_numpy()
 
     def learns_from(self, measurements: pd.DataFrame) -> Mask:
         return np.ones(len(measurements), bool)

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from perfscope.core.ops import Elementwise, LayerNorm, Reduction, RmsNorm, Softmax
 from perfscope.models.runtime.cards import Cards, Floats
 from perfscope.models.runtime.families.streaming import STREAMING_PRIORS, stream_through_s
 from perfscope.models.runtime.family import Constants, Mask, Physics, Prior, column, soft_max
@@ -19,12 +20,10 @@ _WELL_TIMED_BYTES = 2**25
 
 class ElementwiseFamily:
     name = "elementwise"
+    kinds = (Elementwise,)
     sizes = ("elements",)
     unmeasured_range = (0.7, 1.8)
     priors = STREAMING_PRIORS | {"launch_s": Prior(1.8e-6, 0.1)}
-
-    def takes(self, ops: pd.DataFrame) -> Mask:
-        return ops.op.isin(("elementwise",)).to_numpy()
 
     def learns_from(self, measurements: pd.DataFrame) -> Mask:
         return _well_timed(measurements)
@@ -47,6 +46,7 @@ class RowFamily:
     """
 
     name = "rows"
+    kinds = (Softmax, LayerNorm, RmsNorm, Reduction)
     sizes = ("rows", "cols")
     unmeasured_range = (0.6, 2.0)
     priors = STREAMING_PRIORS | {
@@ -63,9 +63,6 @@ class RowFamily:
         "softmax_walk_cycles": Prior(0.5),
         "norm_walk_cycles": Prior(3.0),
     }
-
-    def takes(self, ops: pd.DataFrame) -> Mask:
-        return ops.op.isin(("softmax", "layernorm", "rmsnorm", "reduction")).to_numpy()
 
     def learns_from(self, measurements: pd.DataFrame) -> Mask:
         return _well_timed(measurements)

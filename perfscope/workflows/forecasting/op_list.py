@@ -15,24 +15,14 @@ from perfscope.core.errors import InputError
 from perfscope.core.fields import convert
 from perfscope.core.json_lines import json_values
 from perfscope.core.op_table import PAIRS
-from perfscope.core.ops import MAX_SIZE, AnyOp, Attention, Kernel, Op
+from perfscope.core.ops import KINDS, MAX_SIZE, AnyOp, Attention, Kernel, Op
 from perfscope.core.text import decode_text, read_text
 from perfscope.workflows.forecasting.llm import LlmWorkload
 
 MAX_OPS = 1_000_000
 MAX_FILE_BYTES = 256 << 20
 
-POSITIONAL = {
-    "matmul": ("m", "n", "k"),
-    "conv2d": ("batch", "in_channels", "out_channels", "size", "kernel"),
-    "attention": ("batch", "q_len", "kv_len", "heads", "head_dim"),
-    "moe": ("tokens", "hidden", "intermediate", "experts", "top_k"),
-    "elementwise": ("elements",),
-    **dict.fromkeys(("softmax", "layernorm", "rmsnorm", "reduction"), ("rows", "cols")),
-    "copy": ("bytes",),
-    "collective": ("kind", "elements", "gpus"),
-    "kernel": ("flops", "bytes"),
-}
+POSITIONAL = {tag: tuple(kind.example) for tag, kind in KINDS.items()}
 _MAPPINGS = (dict, Mapping)
 _NOT_THE_OPS = frozenset(("count", "backward", "name"))
 
@@ -106,7 +96,8 @@ def entries_of_arguments(words: Sequence[str], options: Mapping[str, Any]) -> li
 def _entry_of_words(words: Sequence[str], options: Mapping[str, Any]) -> Entry:
     kind, *rest = words
     names = POSITIONAL[kind]
-    defaults = {**({} if kind in ("copy", "kernel") else {"dtype": "bf16"}), **options}
+    usual_dtype = KINDS[kind].usual_dtype
+    defaults = {"dtype": usual_dtype, **options} if usual_dtype else options
     named = {"batch": str(options["batch"])} if "batch" in options else {}
     named |= dict(word.split("=", 1) for word in rest if "=" in word)
     unnamed, open_names = [word for word in rest if "=" not in word], [name for name in names if name not in named]

@@ -12,7 +12,7 @@ from perfscope.core.errors import InputError
 from perfscope.core.gpu import Gpu
 from perfscope.core.op_table import op_of, ops_table
 from perfscope.core.ops import Op
-from perfscope.models.backward import WIDENING, forward_equivalents
+from perfscope.models.backward import WIDENING
 from perfscope.models.feasibility import infeasible_reasons
 from perfscope.models.forecaster import Forecaster, add_up, widened
 from perfscope.models.power import Thrift
@@ -103,7 +103,7 @@ def _forward_ops(listed: Sequence[Entry]) -> tuple[list[Op], NDArray[np.int64], 
         (op, row, times)
         for row, entry in enumerate(listed)
         if isinstance(entry.op, Op)
-        for op, times in (forward_equivalents(entry.op) if entry.backward else ((entry.op, 1.0),))
+        for op, times in (entry.op.backward() if entry.backward else ((entry.op, 1.0),))
     ]
     rows, weights = [row for _, row, _ in parts], [times for *_, times in parts]
     return [op for op, *_ in parts], np.array(rows, "int64"), np.array(weights, "float64")
