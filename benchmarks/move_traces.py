@@ -1,18 +1,18 @@
 """The error of moving real traces between an H100 and an MI300X, beside that of single ratios of their ceilings.
 
-    python benchmarks/move_traces.py ../shared/profiles/kineto
+    python benchmarks/move_traces.py [sealed]
 
+It takes the development programs that were traced on both cards. Name the sealed ones only to publish a figure.
 The operator models are trained here without any Hopper card or MI300X, so `perfscope datasets fetch` must have run.
 """
 
 import sys
-from pathlib import Path
 
 import pandas as pd
 
-from perfscope.collectors.readers import read_file
 from perfscope.datasets import gpu_of
 from perfscope.models.evaluation.programs import with_ratios
+from perfscope.models.evaluation.real.traces import read_traces
 from perfscope.models.evaluation.scores import score
 from perfscope.models.forecaster import Forecaster
 from perfscope.models.programs import cases
@@ -20,17 +20,15 @@ from perfscope.models.programs.constants import ProgramModel
 from perfscope.models.programs.program import Program
 from perfscope.models.runtime import RuntimeModel
 
-CARDS = {"h100": "h100-sxm", "mi300x": "mi300x"}
+PAIRED_PROGRAMS = {"development": ("qwen", "timesformer"), "sealed": ("bert", "vit")}
 
 
-def moves(folder: Path, runtime: RuntimeModel) -> pd.DataFrame:
+def moves(names: tuple[str, ...], runtime: RuntimeModel) -> pd.DataFrame:
     rows, model = [], ProgramModel.load()
-    for name in ("bert", "vit"):
+    for name in names:
         programs = {
-            card: Program(
-                read_file(folder / f"{name}_{short}.json.gz"), Forecaster(gpu_of(card), runtime=runtime), model
-            )
-            for short, card in CARDS.items()
+            trace.gpu: Program(trace.run, Forecaster(gpu_of(trace.gpu), runtime=runtime), model)
+            for trace in read_traces([name])
         }
         for source, target in (list(programs), list(programs)[::-1]):
             estimates = programs[source].on(Forecaster(gpu_of(target), runtime=runtime)).run.info.estimates
@@ -50,7 +48,8 @@ def measured_s(program: Program, total: str) -> float | None:
 
 if __name__ == "__main__":
     pool = cases.operator_rows(1000, ("matmul", "conv2d", "attention", "elementwise", "rows"))
-    table = moves(Path(sys.argv[1]), RuntimeModel.fit(pool, effort=0.25))
+    part = "sealed" if sys.argv[1:] == ["sealed"] else "development"
+    table = moves(PAIRED_PROGRAMS[part], RuntimeModel.fit(pool, effort=0.25))
     print(table.to_string(index=False, float_format="{:.3g}".format))
     for total, rows in table.groupby("total"):
         found = score(with_ratios(rows), "moved", str(total))

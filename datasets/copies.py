@@ -5,6 +5,7 @@ import lzma
 import tarfile
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
@@ -34,8 +35,18 @@ def find_copy(file: PinnedFile, folders: Sequence[Path]) -> bytes | None:
                 f"{path} does not hold the pinned {PurePosixPath(file.path).name}: the SHA-256 differs. "
                 f"Take it unchanged, line ends included, from {file.repository} at {file.version[:12]}."
             )
-    if problem:
+    renamed = _renamed_copy(file, folders)
+    if problem and renamed is None:
         raise InputError(problem)
+    return renamed
+
+
+def _renamed_copy(file: PinnedFile, folders: Sequence[Path]) -> bytes | None:
+    """The content of a file that lies directly in one of the folders, under any name, and has the pinned SHA-256."""
+    for path in (path for folder in folders for path in folder.glob("*")):
+        with suppress(OSError):
+            if path.is_file() and path.stat().st_size == file.size_bytes and file.matches(data := path.read_bytes()):
+                return data
     return None
 
 

@@ -62,11 +62,12 @@ def fetch(
 def is_present(name: str) -> bool:
     """Whether it is stored, undamaged and in today's format."""
     try:
-        for table in store.read_contents(name).rows:
+        tables = store.read_contents(name).rows
+        for table in tables:
             store.read_table(name, table)
     except UnavailableError:
         return False
-    return True
+    return all(table in tables for table in SOURCES[name].required_tables)
 
 
 def _check(names: Sequence[str], folders: Sequence[Path], mirror: str | None) -> None:

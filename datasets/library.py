@@ -32,7 +32,7 @@ def keep(name: str, converted: Converted, *, licence: str, trainable: bool) -> N
         left_out=converted.left_out,
         gpus=[gpu for gpu in converted.gpus.values() if gpu not in catalogue()],
     )
-    store.write(name, contents, tables)
+    store.write(name, contents, tables, converted.files)
 
 
 def contents_of(name: str) -> store.Contents:
@@ -76,6 +76,8 @@ def load_table(name: str, table: str) -> pd.DataFrame:
     """A table that is not of single ops, such as energaizer's ``networks``. docs/datasets.md lists them."""
     contents = contents_of(name)
     if table not in contents.rows:
+        if name in SOURCES and table in SOURCES[name].required_tables:
+            raise UnavailableError(f"The stored {name} lacks its table {table}. Run `perfscope datasets fetch {name}`.")
         raise InputError(f"{name} has no table {table!r}. It has {', '.join(contents.rows)}.")
     rows = store.read_table(name, table)
     plain = rows.astype(dict.fromkeys(rows.select_dtypes("category"), object))

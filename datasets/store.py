@@ -47,8 +47,11 @@ def stored_names() -> list[str]:
     return sorted(path.stem for path in datasets_folder().glob("*.npz"))
 
 
-def write(name: str, contents: Contents, tables: Mapping[str, pd.DataFrame]) -> None:
+def write(
+    name: str, contents: Contents, tables: Mapping[str, pd.DataFrame], files: Mapping[str, bytes] | None = None
+) -> None:
     members: dict[str, Any] = {"contents": np.frombuffer(msgspec.json.encode(contents), "uint8")}
+    members |= {f"files/{path}": np.frombuffer(data, "uint8") for path, data in (files or {}).items()}
     for table, rows in tables.items():
         for column, values in rows.items():
             if pd.api.types.is_numeric_dtype(values):
@@ -85,6 +88,12 @@ def read_table(name: str, table: str) -> pd.DataFrame:
                     values = values.astype("float64")
                 columns[member.partition("/")[2]] = values
     return pd.DataFrame(columns, copy=False)
+
+
+def read_kept_file(name: str, path: str) -> bytes:
+    """One of the publisher's files that the data set keeps as it was."""
+    with _opened(name) as archive:
+        return bytes(archive[f"files/{path}"].tobytes())
 
 
 @contextmanager

@@ -9,6 +9,7 @@ import pytest
 from tests.support import ROOT, require
 
 MEASUREMENTS = ROOT.parent / "shared" / "measurements"
+TRACES = ROOT.parent / "shared" / "profiles" / "kineto"
 
 
 @pytest.fixture(scope="session")
@@ -18,13 +19,14 @@ def measurements_home(tmp_path_factory):
 
     wheel = Path(os.environ.get("PERFSCOPE_TEST_WHEEL", ""))
     require(MEASUREMENTS.is_dir(), "needs the publishers' files in ../shared/measurements")
+    require(TRACES.is_dir(), "needs the real traces in ../shared/profiles/kineto")
     require(wheel.is_file(), "needs PERFSCOPE_TEST_WHEEL: pip download --no-deps aiconfigurator-core==0.12.0")
     base = tmp_path_factory.getbasetemp()
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     with (shared / "measurements.lock").open("w") as lock, pytest.MonkeyPatch.context() as patch:
         fcntl.flock(lock, fcntl.LOCK_EX)
         patch.setenv("PERFSCOPE_HOME", str(shared / "measurements"))
-        assert [outcome for outcome in fetch(folders=[MEASUREMENTS, wheel.parent]) if outcome.error] == []
+        assert [outcome for outcome in fetch(folders=[MEASUREMENTS, TRACES, wheel.parent]) if outcome.error] == []
     return shared / "measurements"
 
 

@@ -13,6 +13,8 @@ class Source:
     name: str
     licence: str
     about: str
+    required_tables: tuple[str, ...] = ()
+    """A stored copy that lacks one of these still opens, but a fetch converts it again."""
 
     @property
     def trainable(self) -> bool:
@@ -40,7 +42,8 @@ SOURCES = {
         Source("nv-dvfs", NO_LICENCE, "Time, power and counters of 30 kernels over clocks"),
         Source("mlenergy-v2", "Apache-2.0", "Latency and power of LLMs in vLLM 0.5 and plain PyTorch"),
         Source("mlenergy-v3", "Apache-2.0", "Latency and power of LLMs in vLLM on H100 and B200"),
-        Source("timm", "Apache-2.0", "Whole vision models on an RTX 3090 and an RTX 4090"),
+        Source("timm", "Apache-2.0", "Whole vision models on an RTX 3090 and an RTX 4090", ("batches",)),
+        Source("tracelens", "MIT", "PyTorch profiler traces of real programs, with shapes, on NVIDIA and AMD cards"),
         Source("tuning-tables", "MIT", "Every configuration of four tunable kernels, on nine NVIDIA and AMD cards"),
     )
 }

@@ -24,6 +24,8 @@ class Converted:
     """Rows that were not converted, by reason."""
     gpus: dict[str, Gpu] = field(default_factory=dict)
     """By id, any cards that the catalogue may lack."""
+    files: dict[str, bytes] = field(default_factory=dict)
+    """By path, any of the publisher's files that are kept as they are."""
 
     def keep(self, rows: pd.DataFrame, wanted: Any, otherwise: str) -> pd.DataFrame:
         """The ``wanted`` rows. The rest are counted under the reason ``otherwise``."""

@@ -7,6 +7,7 @@ from perfscope.core.errors import InputError
 from perfscope.models.evaluation.scores import Score
 
 SUITES = {
+    "real": "Real programs",
     "matmul": "Matrix products",
     "attention": "Attention",
     "operators": "Other operators",
@@ -17,8 +18,11 @@ SUITES = {
     "kernels": "CUDA source",
     "search": "Searches",
 }
-"""Each has a module with a function ``suite(quick)``, in `perfscope.models.evaluation` unless it is listed below."""
-_MODULES = {"search": "perfscope.surrogate.evaluation.suite"}
+"""Each has a module with a function ``suite(quick)``, in `perfscope.models.evaluation` unless it is listed below.
+
+A module that may have to leave rows out also has a function ``omissions()``, which says what and why.
+"""
+_MODULES = {"real": "perfscope.models.evaluation.real.suite", "search": "perfscope.surrogate.evaluation.suite"}
 
 
 def evaluate(names: Sequence[str], *, quick: bool, progress: Callable[[str], None]) -> dict[str, list[Score]]:
@@ -28,5 +32,9 @@ def evaluate(names: Sequence[str], *, quick: bool, progress: Callable[[str], Non
     scores = {}
     for name in dict.fromkeys(names or SUITES):
         progress(f"Evaluating {name}...")
-        scores[name] = import_module(_MODULES.get(name, f"perfscope.models.evaluation.{name}")).suite(quick)
+        module = import_module(_MODULES.get(name, f"perfscope.models.evaluation.{name}"))
+        scores[name] = module.suite(quick)
+        if hasattr(module, "omissions"):
+            for omission in module.omissions():
+                progress(omission)
     return scores
