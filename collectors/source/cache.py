@@ -11,7 +11,7 @@ from secrets import token_hex
 import msgspec
 
 from perfscope.collectors.source.job import Failure, Job, Result
-from perfscope.collectors.source.libraries import find_library
+from perfscope.collectors.source.libraries import load_library
 
 _KEPT_PER_FOLDER = 100
 """Of 256 folders. Past that, the oldest go."""
@@ -54,4 +54,4 @@ def _store(path: Path, result: Result) -> None:
 @cache
 def _tools_digest() -> bytes:
     code = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
-    return hashlib.sha256(code + str(find_library("NVRTC").stat().st_size).encode()).digest()
+    return hashlib.sha256(code + str(load_library("nvrtc").stat().st_size).encode()).digest()

@@ -1,57 +1,63 @@
-"""Finding NVIDIA's compiler libraries and device headers: in the ``cuda`` extra, or else in a CUDA toolkit."""
+"""NVIDIA's compiler libraries and device headers, as cuda-pathfinder finds them: in wheels, conda or a CUDA toolkit.
 
-import ctypes
+Everything here opens files, so call it before `confinement.confined` and not inside it.
+"""
+
+import importlib
 import os
-import sys
 import tempfile
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
+from types import ModuleType
+from typing import Literal
 
 from platformdirs import user_cache_path
 
-from perfscope.core.errors import UnavailableError, missing_extra
+from perfscope.core.errors import missing_extra
 
-_FILES = {
-    "NVRTC": ("lib*/libnvrtc.so.1[2-9]", "bin/**/nvrtc64_1[2-9]0_0.dll"),
-    "nvJitLink": ("lib*/libnvJitLink.so.1[2-9]", "bin/**/nvJitLink_1[2-9]0_0.dll"),
-}
+Library = Literal["nvrtc", "nvJitLink"]
+_FEATURE = "Compiling CUDA source"
 
 
-def find_library(name: str) -> Path:
-    """The file of ``NVRTC`` or ``nvJitLink``, without loading it."""
-    for root in _roots():
-        for pattern in _FILES[name]:
-            if found := sorted(root.glob(pattern)):
-                return found[-1]
-    raise missing_extra("Compiling CUDA source", name, "cuda")
+def load_library(name: Library) -> Path:
+    """Load a library and return its file. Raises `UnavailableError` if it is not installed."""
+    pathfinder = _import("cuda.pathfinder", "cuda-pathfinder")
+    try:
+        return Path(pathfinder.load_nvidia_dynamic_lib(name).abs_path)
+    except RuntimeError as error:
+        raise missing_extra(_FEATURE, f"NVIDIA's {name} library", "cuda") from error
 
 
 @cache
-def load_library(name: str) -> ctypes.CDLL:
-    path = find_library(name)
-    try:
-        # NVRTC asks for its built-ins by name, which finds them only if they are loaded already.
-        for builtins in path.parent.glob("*nvrtc-builtins*") if name == "NVRTC" else ():
-            if ".alt." not in builtins.name and builtins.suffix != ".a":
-                ctypes.CDLL(str(builtins))
-        return ctypes.CDLL(str(path))
-    except OSError as error:
-        raise UnavailableError(f"{name} cannot be loaded: {error}. Install the cuda extra again.") from error
+def bindings(name: Library) -> ModuleType:
+    """The module of cuda-bindings for a library, with the library loaded."""
+    load_library(name)
+    return _import(f"cuda.bindings.{name.lower()}", "cuda-bindings")
 
 
 @cache
 def header_folders() -> tuple[Path, ...]:
-    """Where ``cuda_fp16.h``, ``mma.h`` and the like are. Recent NVRTCs carry them, and unpack them once."""
-    nvrtc, path = load_library("NVRTC"), find_library("NVRTC")
-    root = next(parent for parent in path.parents if parent.name in ("lib", "lib64", "bin")).parent / "include"
-    if hasattr(nvrtc, "nvrtcInstallBundledHeaders"):
-        for place in _places_for_headers():
-            unpacked = place / f"headers-{path.stat().st_size}"
-            if nvrtc.nvrtcInstallBundledHeaders(os.fsencode(unpacked), 0, None) == 0:
-                root = unpacked
-                break
-    return tuple(folder for folder in (root, root / "cccl") if folder.is_dir())
+    """Where ``cuda_fp16.h``, ``mma.h`` and the like are. NVRTC's own copies come first, since they match it."""
+    if bundled := _unpack_bundled_headers():
+        return bundled, bundled / "cccl"
+    pathfinder = _import("cuda.pathfinder", "cuda-pathfinder")
+    folders = (pathfinder.find_nvidia_header_directory(package) for package in ("cudart", "cccl"))
+    return tuple(Path(folder) for folder in folders if folder)
+
+
+def _unpack_bundled_headers() -> Path | None:
+    """The folder that holds them, unpacked on first use. ``None`` where NVRTC or its bindings predate them."""
+    nvrtc, build = bindings("nvrtc"), load_library("nvrtc").stat().st_size
+    for place in _places_for_headers():
+        folder = place / f"headers-{build}"
+        try:
+            status, *_ = nvrtc.nvrtcInstallBundledHeaders(os.fsencode(folder), 0)
+        except (AttributeError, RuntimeError):
+            return None
+        if status == nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            return folder
+    return None
 
 
 def _places_for_headers() -> Iterator[Path]:
@@ -59,9 +65,8 @@ def _places_for_headers() -> Iterator[Path]:
     yield Path(tempfile.mkdtemp(prefix="perfscope-"))
 
 
-def _roots() -> Iterator[Path]:
-    for entry in sys.path:
-        yield from sorted(Path(entry).glob("nvidia/cu1[3-9]"), reverse=True) if entry else ()
-    for toolkit in (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"):
-        if toolkit:
-            yield Path(toolkit)
+def _import(module: str, package: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise missing_extra(_FEATURE, package, "cuda") from error

@@ -1,10 +1,9 @@
 """Compiling CUDA C++ with NVRTC, which needs no GPU. Hostile source can hang it: call this in a child process."""
 
-import ctypes
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -20,7 +19,7 @@ from perfscope.collectors.source.confinement import can_confine, confined
 from perfscope.collectors.source.counts import NotModelledError
 from perfscope.collectors.source.host_code import device_code
 from perfscope.collectors.source.includes import Source, closed, plain_name
-from perfscope.collectors.source.libraries import header_folders, load_library
+from perfscope.collectors.source.libraries import bindings, header_folders
 from perfscope.collectors.source.prelude import RUNTIME_HEADERS, cub_headers, is_host_header, prelude
 from perfscope.core.candidate import Value
 
@@ -33,6 +32,7 @@ _DECLARES_INTEGERS = re.compile(r"<(cuda/|cooperative_groups)|\bcub::|std::numer
 """Sure signs of that clash, which spare a slow first attempt."""
 _DECLARED_KERNEL = re.compile(r"__global__[^;{]{0,200}?\b(?!__launch_bounds__)(\w+)\s*\(")
 _TEMPLATE_KERNEL = re.compile(r"\btemplate\s*<[^;{]{0,500}?" + _DECLARED_KERNEL.pattern)
+_OUT_OF_MEMORY = re.compile("out of memory|memory allocation fail", re.IGNORECASE)
 _ALL_OF_CUB = "cub/cub.cuh"
 
 
@@ -46,19 +46,21 @@ class _Output(NamedTuple):
 @cache
 def supported_capabilities() -> tuple[int, ...]:
     """Such as 75 and 120, oldest first."""
-    nvrtc, count = load_library("NVRTC"), ctypes.c_int()
-    nvrtc.nvrtcGetNumSupportedArchs(ctypes.byref(count))
-    found = (ctypes.c_int * count.value)()
-    nvrtc.nvrtcGetSupportedArchs(found)
-    return tuple(sorted(found))
+    _, capabilities = bindings("nvrtc").nvrtcGetSupportedArchs()
+    return tuple(sorted(capabilities))
 
 
 @cache
 def _common_options() -> tuple[str, ...]:
     """From 12.9, NVRTC would start the driver to use its cache, whose hits do not say how many registers are used."""
-    major, minor = ctypes.c_int(), ctypes.c_int()
-    load_library("NVRTC").nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
-    return (*_OPTIONS, "-no-cache") if (major.value, minor.value) >= (12, 9) else _OPTIONS
+    _, major, minor = bindings("nvrtc").nvrtcVersion()
+    return (*_OPTIONS, "-no-cache") if (major, minor) >= (12, 9) else _OPTIONS
+
+
+@cache
+def _load_built_ins() -> None:
+    """NVRTC opens its library of built-ins when it first compiles, which confinement would forbid."""
+    _compile("", "empty.cu", {}, None, _common_options())
 
 
 def architecture_of(compute_capability: str) -> str:
@@ -81,6 +83,7 @@ def compile_cuda(
     architecture, name = architecture_of(compute_capability), plain_name(source.name)
     if kernel is not None and not _KERNEL_NAME.fullmatch(kernel):
         raise InfeasibleError(f"{kernel[:60]!r} is not a kernel's name. Write it like 'gemm<float, 32>'")
+    _load_built_ins()
     files, wanted = {}, set()
     for file, text in {**source.headers, name: source.text}.items():
         files[file], names = closed(text)
@@ -155,35 +158,41 @@ def _unnamed_template(kernel: str) -> UnnamedKernelError:
 
 
 def _compile(text: str, name: str, headers: Mapping[str, str], kernel: str | None, options: Sequence[str]) -> _Output:
-    nvrtc, program = load_library("NVRTC"), ctypes.c_void_p()
+    nvrtc = bindings("nvrtc")
+    results = nvrtc.nvrtcResult
+    _, program = nvrtc.nvrtcCreateProgram(
+        *_encoded([text, name]), len(headers), _encoded(headers.values()), _encoded(headers)
+    )
 
-    def fetch(what: str) -> bytes:
-        size = ctypes.c_size_t()
-        getattr(nvrtc, f"nvrtcGet{what}Size")(program, ctypes.byref(size))
-        buffer = ctypes.create_string_buffer(size.value)
-        getattr(nvrtc, f"nvrtcGet{what}")(program, buffer)
-        return buffer.raw
+    def fetch(get_size: Callable[[Any], tuple[Any, int]], get: Callable[[Any, bytearray], Any]) -> bytes:
+        _, size = get_size(program)
+        buffer = bytearray(size)
+        get(program, buffer)
+        return bytes(buffer)
 
-    contents, names = c_strings(list(headers.values())), c_strings(list(headers))
-    encoded = text.encode(errors="replace")
-    nvrtc.nvrtcCreateProgram(ctypes.byref(program), encoded, name.encode(), len(headers), contents, names)
     try:
         if kernel:
             nvrtc.nvrtcAddNameExpression(program, kernel.encode())
-        status = nvrtc.nvrtcCompileProgram(program, len(options), c_strings(options))
-        log = fetch("ProgramLog").replace(b"\0", b"").decode(errors="replace")
-        if status == 1 or (status and re.search("out of memory|memory allocation fail", log, re.IGNORECASE)):
-            raise MemoryError
-        if status:
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), _encoded(options))
+        log = _decoded(fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog))
+        if status != results.NVRTC_SUCCESS:
+            if status == results.NVRTC_ERROR_OUT_OF_MEMORY or _OUT_OF_MEMORY.search(log):
+                raise MemoryError
             return _Output(log)
-        lowered = ctypes.c_char_p()
-        if kernel:
-            nvrtc.nvrtcGetLoweredName(program, kernel.encode(), ctypes.byref(lowered))
-        ptx = fetch("PTX").rstrip(b"\0").decode(errors="replace")
-        return _Output(log, ptx, fetch("CUBIN"), lowered.value.decode() if lowered.value else kernel)
+        lowered = nvrtc.nvrtcGetLoweredName(program, kernel.encode())[1] if kernel else None
+        return _Output(
+            log=log,
+            ptx=_decoded(fetch(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)),
+            cubin=fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN),
+            entry=lowered.decode() if lowered else kernel,
+        )
     finally:
-        nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
+        nvrtc.nvrtcDestroyProgram(program)
 
 
-def c_strings(texts: Sequence[str]) -> "ctypes.Array[ctypes.c_char_p]":
-    return (ctypes.c_char_p * len(texts))(*(text.encode(errors="replace") for text in texts))
+def _encoded(texts: Iterable[str]) -> list[bytes]:
+    return [text.encode(errors="replace") for text in texts]
+
+
+def _decoded(data: bytes) -> str:
+    return data.replace(b"\0", b"").decode(errors="replace")

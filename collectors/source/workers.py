@@ -16,7 +16,7 @@ import msgspec
 
 from perfscope.collectors.source.cache import ResultCache
 from perfscope.collectors.source.job import Failure, Job, Result
-from perfscope.collectors.source.libraries import find_library
+from perfscope.collectors.source.libraries import load_library
 
 CPU_LIMIT_S, MEMORY_LIMIT_BYTES = 30.0, 2 << 30
 _WALL_PER_CPU = 10
@@ -36,7 +36,7 @@ class Workers:
 
     def start(self, jobs: Sequence[Job], cache_folder: Path | None = None) -> Callable[[], list[Result]]:
         """Begin the jobs, and return a function that waits for their results. Raises if NVRTC is not installed."""
-        find_library("NVRTC")
+        load_library("nvrtc")
         results = ResultCache(cache_folder)
         keys = [results.key(job) for job in jobs]
         futures: dict[str, Future[Result]] = {}

@@ -1,10 +1,15 @@
 """Source that nvcc compiles is never called infeasible."""
 
+import sys
+
 import pytest
 
+from perfscope.collectors.source import libraries, nvrtc
 from perfscope.collectors.source.compiled import InfeasibleError, UnnamedKernelError
+from perfscope.collectors.source.confinement import can_confine
 from perfscope.collectors.source.counts import NotModelledError
 from perfscope.collectors.source.nvrtc import compile_cuda
+from perfscope.core.errors import UnavailableError
 
 
 def compiled(header, body):
@@ -43,3 +48,18 @@ def test_a_wrong_name_is_answered_with_the_right_ones():
         compile_cuda(source, "8.0", "tow")
     with pytest.raises(UnnamedKernelError, match=r"'two<\.\.\.>'"):
         compile_cuda(source, "8.0", "two")
+
+
+@pytest.mark.skipif(not can_confine(), reason="needs Landlock")
+def test_the_compiler_cannot_open_a_file_even_if_its_include_gets_through(tmp_path, monkeypatch):
+    header = tmp_path / "private.h"
+    header.write_text("#define VALUE 1")
+    monkeypatch.setattr(nvrtc, "closed", lambda text: (text, set()))
+    with pytest.raises(InfeasibleError, match="cannot open source file"):
+        compile_cuda(f'#include "{header}"\n__global__ void k(int* x) {{ *x = VALUE; }}', "8.0")
+
+
+def test_without_the_cuda_extra_the_message_names_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cuda.pathfinder", None)
+    with pytest.raises(UnavailableError, match=r"needs cuda-pathfinder.*cuda extra"):
+        libraries.load_library("nvrtc")
