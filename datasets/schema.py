@@ -22,9 +22,10 @@ def compact(columns: Mapping[str, Any], *, group: Sequence[Any], key: Sequence[A
     """Rows from arrays and single values.
 
     Rows that agree in the sizes ``group`` fall on the same side of a split by shape. ``key`` is the whole shape, if
-    that is more than the group; it orders the rows for sampling.
+    that is more than the group; it orders the rows for sampling. Unless ``timing`` is given, they were timed in a loop.
     """
     length = len(columns["time_s"])
+    columns = {"timing": "loop", **columns}
     table = pd.DataFrame({name: _column(name, values, length) for name, values in columns.items()})
     table["shape_group"] = _checksums("", group, length)
     table["shape_order"] = _checksums("s", group if key is None else key, length)

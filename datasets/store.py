@@ -14,10 +14,12 @@ import pandas as pd
 from perfscope.core.errors import UnavailableError, os_reason
 from perfscope.core.gpu import Gpu
 from perfscope.core.home import home_folder
+from perfscope.core.ops import KINDS
 from perfscope.core.stored import check_version, replacing, version_of
 
-FORMAT = 1
-"""Goes up whenever the layout or a converter's output changes, so that stale conversions are not trained on."""
+FORMAT = 2
+"""Goes up whenever the layout or a converter's output changes. `read_table` brings older ones up to date."""
+_OLDEST_FORMAT = 1
 
 
 class Contents(msgspec.Struct, frozen=True, kw_only=True):
@@ -68,7 +70,7 @@ def read_contents(name: str) -> Contents:
     with _opened(name) as archive:
         text = archive["contents"].tobytes()
         check_version(path_of(name), "a data set", found := version_of(text), FORMAT)
-        if found != FORMAT:
+        if found < _OLDEST_FORMAT:
             raise UnavailableError(
                 f"{path_of(name)} is in format {found}, and this perfscope reads format {FORMAT}. {_again(name)}"
             )
@@ -87,7 +89,20 @@ def read_table(name: str, table: str) -> pd.DataFrame:
                 elif values.dtype == "float32":
                     values = values.astype("float64")
                 columns[member.partition("/")[2]] = values
-    return pd.DataFrame(columns, copy=False)
+        stored_format = version_of(archive["contents"].tobytes())
+    rows = pd.DataFrame(columns, copy=False)
+    if stored_format == 1 and table in KINDS:
+        return _with_loops_marked(rows)
+    return rows
+
+
+def _with_loops_marked(rows: pd.DataFrame) -> pd.DataFrame:
+    """Format 1 called a hot loop ``device`` too. Only rows taken from a run, which state their bytes, were not loops."""
+    is_eager = rows["timing"] == "eager" if "timing" in rows else False
+    is_from_run = rows["dram_bytes"].notna() if "dram_bytes" in rows else False
+    timings = ["device", "eager", "loop"]
+    codes = np.select([is_eager, is_from_run], [timings.index("eager"), timings.index("device")], timings.index("loop"))
+    return rows.assign(timing=pd.Categorical.from_codes(np.broadcast_to(codes, len(rows)), pd.Index(timings)))
 
 
 def read_kept_file(name: str, path: str) -> bytes:

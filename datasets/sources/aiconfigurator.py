@@ -87,7 +87,7 @@ def _gemm(rows: pd.DataFrame, labels: Labels, result: Converted) -> pd.DataFrame
     scheme, m, n, k = (rows[name] for name in ("gemm_dtype", "m", "n", "k"))
     without_graph = (scheme == "fp8_block") & (labels["library"] == "vllm")
     op = {"op": "matmul", "m": m, "n": n, "k": k, "dtype": scheme.map(_DTYPES)}
-    how = {"variant": scheme.where(scheme == "fp8_block"), "timing": np.where(without_graph, "eager", "device")}
+    how = {"variant": scheme.where(scheme == "fp8_block"), "timing": np.where(without_graph, "eager", "loop")}
     return compact(labels | op | how | readings, group=[n, k], key=[m, n, k])
 
 

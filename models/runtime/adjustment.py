@@ -47,7 +47,7 @@ class _Places:
     def of(model: FamilyModel, account: Account, rows: slice = slice(None)) -> "_Places":
         inputs, cards = account.inputs[rows], account.cards.take(rows)
         arithmetic, patterns = cards.element_bytes + 16 * cards.on_tensor_cores, np.zeros((len(inputs), 0))
-        if learned := model.learned:
+        if (learned := model.learned) and inputs.shape[1]:
             kinds = np.array([known.setting.arithmetic for known in learned.summary.measured]) @ [16, 1]
             alike = arithmetic[:, None] == kinds
             heads = mean_output([learned.particular], inputs)[:, : len(kinds)] * alike

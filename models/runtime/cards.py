@@ -19,6 +19,7 @@ from perfscope.core.gpu import Gpu
 from perfscope.core.ops import ELEMENT_BYTES
 
 Floats = npt.NDArray[np.float64]
+Mask = npt.NDArray[np.bool_]
 
 _PCIE3_BYTES_PER_S = 15.75e9
 
@@ -58,6 +59,8 @@ class Cards:
     """One direction of 16 lanes."""
     nvlink_bytes_per_s: Floats
     """One direction, if the card is a socketed module."""
+    in_program: Mask
+    """True for a kernel among a program's others, with the caches as they leave them. False in a hot loop."""
 
     def take(self, rows: npt.NDArray[np.intp] | slice) -> "Cards":
         return Cards(**{field.name: getattr(self, field.name)[rows] for field in fields(self)})
@@ -80,7 +83,14 @@ def cards_of(ops: pd.DataFrame, gpus: Sequence[Gpu], gpu_of_row: npt.NDArray[np.
         peak_flops_per_s=np.array(peaks, float)[which, precision],
         on_tensor_cores=np.array(tensor, float)[which, precision],
         element_bytes=np.array([ELEMENT_BYTES[name] for name in dtypes], float)[dtype],
+        in_program=runs_in_program(ops),
     )
+
+
+def runs_in_program(ops: pd.DataFrame) -> Mask:
+    """Which rows stand for a kernel inside a program. An eager time can only be measured by repeating the op."""
+    are_measurements = "time_s" in ops
+    return ~ops.timing.isin(["loop", "eager"] if are_measurements else ["loop"]).to_numpy()
 
 
 def _figures(gpu: Gpu) -> dict[str, float]:

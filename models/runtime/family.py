@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
-import numpy.typing as npt
 import pandas as pd
 
 from perfscope.core.ops import Op
 from perfscope.models.runtime.cards import Cards, Floats
+from perfscope.models.runtime.cards import Mask as Mask
 
-Mask = npt.NDArray[np.bool_]
 Constants = Mapping[str, float]
 
 

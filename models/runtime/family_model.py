@@ -53,7 +53,8 @@ class FamilyModel:
     @property
     def constants(self) -> dict[str, float]:
         priors = {name: prior.value for name, prior in priors_of(self.family).items()}
-        return priors | (self.learned.summary.constants if self.learned else {})
+        fitted = self.learned.summary.constants if self.learned else {}
+        return {name: fitted.get(name, value) for name, value in priors.items()}
 
     def account(self, ops: pd.DataFrame, gpu: Gpu) -> Account:
         cards, count, timing = cards_of(ops, [gpu]), len(ops), timing_masks(ops)
@@ -65,9 +66,10 @@ class FamilyModel:
         reasons = np.full(count, "this operator has no measurements", object)
         slack_s = np.full(count, LAUNCH_SLACK_S)
         libraries = self.learned.summary.libraries if self.learned else []
-        if self.learned:
+        features = features_of(ops, cards, physics, libraries) if self.learned else {}
+        if self.learned and list(features) == self.learned.summary.scaler.names:
             summary = self.learned.summary
-            inputs = summary.scaler.scaled(features_of(ops, cards, physics, libraries))
+            inputs = summary.scaler.scaled(features)
             sizes, lean = ops[list(summary.sizes)].to_numpy(float), np.zeros(count)
             for setting, rows in _by_setting(ops, cards, libraries):
                 factors[rows] = _log_factors(self.learned, setting, inputs[rows], sizes[rows])

@@ -17,7 +17,6 @@ from perfscope.core.errors import InputError
 from perfscope.core.gpu import Gpu
 from perfscope.core.op_table import rows_of_kinds
 from perfscope.models.runtime.adjustment import Adjustment
-from perfscope.models.runtime.constants import priors_of
 from perfscope.models.runtime.families.registry import FAMILIES
 from perfscope.models.runtime.family import Constants, Family, column
 from perfscope.models.runtime.family_model import Account, FamilyModel
@@ -107,8 +106,6 @@ def _read(family: Family, path: Path, _changed_ns: int) -> FamilyModel:
         learned = Learned.load(path)
     except (OSError, ValueError, KeyError, EOFError, BadZipFile, zlib.error, msgspec.DecodeError) as error:
         raise InputError(f"{path}: these weights are damaged. {RETRAIN}") from error
-    if learned.summary.constants.keys() != priors_of(family).keys() or learned.summary.sizes != family.sizes:
-        raise InputError(f"{path}: these weights are another version's. {RETRAIN}")
     return FamilyModel(family, learned)
 
 

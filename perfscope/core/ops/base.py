@@ -11,7 +11,7 @@ from perfscope.core.fields import convert
 from perfscope.core.gpu import Precision
 
 DType = Literal["fp64", "fp32", "tf32", "fp16", "bf16", "fp8", "int8", "fp4"]
-Timing = Literal["device", "eager"]
+Timing = Literal["device", "eager", "loop"]
 MAX_SIZE = 10**13
 Size = Annotated[int, msgspec.Meta(ge=1, le=MAX_SIZE)]
 Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_SIZE)]
@@ -48,7 +48,8 @@ class Op(
     library: str | None = None
     """What implements it, such as ``pytorch`` or ``vllm``; ``None`` for a typical library."""
     timing: Timing = "device"
-    """``device``: GPU time alone, as in a CUDA graph. ``eager``: launched back to back from PyTorch."""
+    """``device``: the GPU's time for it inside a program. ``eager``: the same, launched from PyTorch, so that a slow
+    host shows. ``loop``: the GPU's time when it is repeated on the same tensors, as a microbenchmark does."""
 
     example: ClassVar[Mapping[str, int | str]]
     """Typical values of the fields that a command line gives by position, in that order."""
