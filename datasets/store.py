@@ -97,7 +97,7 @@ def read_table(name: str, table: str) -> pd.DataFrame:
 
 
 def _with_loops_marked(rows: pd.DataFrame) -> pd.DataFrame:
-    """Format 1 called a hot loop ``device`` too. Only rows taken from a run, which state their bytes, were not loops."""
+    """Format 1 called a hot loop ``device`` too. Only rows from a run, which state their bytes, were not loops."""
     is_eager = rows["timing"] == "eager" if "timing" in rows else False
     is_from_run = rows["dram_bytes"].notna() if "dram_bytes" in rows else False
     timings = ["device", "eager", "loop"]

@@ -39,6 +39,9 @@ class Physics:
     """The most that a forecast may reach of the data sheet's peak."""
     unmeasured: tuple[Mask, str] | None = None
     """Rows of a sort that no measurement covers, and why. They get the physics alone, and a wide interval."""
+    unlearned: Mask | None = None
+    """Rows whose time rests on physics that no training row exercises, such as that of strides or misalignment. They
+    get the physics alone, so that the residual cannot undo it, and the usual interval."""
 
 
 class Family(Protocol):

@@ -75,6 +75,8 @@ class FamilyModel:
                 factors[rows] = _log_factors(self.learned, setting, inputs[rows], sizes[rows])
                 slack_s[rows] *= not is_measured_library(summary, setting)
                 half_width[rows], reasons[rows] = half_widths(summary, setting, regimes[rows], sizes[rows], unmeasured)
+        if physics.unlearned is not None:
+            factors[physics.unlearned, 0] = 0
         if physics.unmeasured:
             sort, why = physics.unmeasured
             factors[sort, 0], lean[sort], reasons[sort] = 0, (high + low) / 2, why
