@@ -1,13 +1,24 @@
-"""Pooling and resampling."""
+"""Pooling and resampling. Each kernel gives a thread one element of its result, and works out what that needs."""
 
 import math
 from collections.abc import Sequence
 from functools import partial
 
+from perfscope.collectors.operators.layouts import Walk
 from perfscope.collectors.operators.tensors import TensorArg
-from perfscope.collectors.operators.work import Call, Rule, Work, vector_work
+from perfscope.collectors.operators.work import Call, Rule, Work, streaming_work
 
 _INDEX_BYTES = 8
+# Instructions for each element of the result. Those of max pooling were set from the development traces.
+_PLACE_INSTRUCTIONS = 110
+"""To turn a thread's number into a sample, a channel and a window, by integer divisions."""
+_TAP_INSTRUCTIONS = 22
+_GATHERING_INSTRUCTIONS = 170
+"""To find the windows that cover an element of the input, and add up their gradients."""
+
+
+def _by_element(flops: int, moved: int, result: TensorArg, instructions: int) -> Work:
+    return streaming_work(flops, moved, result, Walk("strided"), instructions=instructions)
 
 
 def _resized(call: Call, size: Sequence[int]) -> TensorArg:
@@ -29,27 +40,34 @@ def _windows(call: Call, axes: int, dilation_at: int | None, ceil_at: int) -> Wo
         count = (room + (step - 1 if call.flag(ceil_at) else 0)) // step + 1
         size.append(count - ((count - 1) * step >= length + pad))  # no window starts in the padding on the right
     result = _resized(call, size)
-    return vector_work(result.elements * math.prod(kernel), _moved(call, result), source.dtype)
+    taps = math.prod(kernel)
+    instructions = _PLACE_INSTRUCTIONS + taps * _TAP_INSTRUCTIONS
+    return _by_element(result.elements * taps, _moved(call, result), result, instructions)
 
 
 def _to_size(call: Call, axes: int) -> Work:
     source = call.tensor(0)
     result = call.outputs[0] if call.outputs else _resized(call, call.per_axis(1, axes))
-    flops = 0 if "nearest" in call.name else max(source.elements, result.elements)
-    return vector_work(flops, _moved(call, result), source.dtype)
+    if "nearest" in call.name:
+        # A thread keeps its place through all the samples and channels.
+        return _by_element(0, _moved(call, result), result, 1)
+    larger = max(source, result, key=lambda tensor: tensor.elements)
+    taps = 2**axes if "linear" in call.name else 1
+    return _by_element(larger.elements, _moved(call, result), larger, taps * _TAP_INSTRUCTIONS)
 
 
 def _pool_backward(call: Call) -> Work:
     """The input is passed for its shape alone."""
     gradient, source = call.tensor(0), call.tensor(1)
-    return vector_work(source.elements, _moved(call, gradient) - gradient.bytes + source.dense_bytes, source.dtype)
+    moved = _moved(call, gradient) - gradient.bytes + source.dense_bytes
+    return _by_element(source.elements, moved, source, _GATHERING_INSTRUCTIONS)
 
 
 def _resample_backward(call: Call) -> Work:
     gradient = call.tensor(0)
-    return vector_work(
-        gradient.elements, gradient.bytes + TensorArg(call.integers(2), gradient.dtype).bytes, gradient.dtype
-    )
+    moved = gradient.bytes + TensorArg(call.integers(2), gradient.dtype).bytes
+    instructions = _TAP_INSTRUCTIONS if "nearest" in call.name else _GATHERING_INSTRUCTIONS
+    return _by_element(gradient.elements, moved, gradient, instructions)
 
 
 def _rules(axes: int) -> dict[str, Rule]:

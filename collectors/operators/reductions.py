@@ -3,36 +3,60 @@
 import math
 from functools import partial
 
+from perfscope.collectors.operators.layouts import CONTIGUOUS, innermost_axis, walk_of
 from perfscope.collectors.operators.pointwise import elementwise
-from perfscope.collectors.operators.tensors import TensorArg, core_dtype, element_bytes, total_bytes
-from perfscope.collectors.operators.work import UNRECORDED, Call, Rule, Work, axis, rules_for, vector_work
-from perfscope.core.ops import Reduction, Softmax
+from perfscope.collectors.operators.tensors import (
+    TensorArg,
+    core_dtype,
+    element_bytes,
+    streamed_dtype,
+    tensors_in,
+    total_bytes,
+)
+from perfscope.collectors.operators.work import (
+    UNRECORDED,
+    Call,
+    Rule,
+    Work,
+    axis,
+    elementwise_op,
+    made_contiguous,
+    rules_for,
+    streaming_work,
+    vector_work,
+    with_inner_steps,
+)
+from perfscope.core.ops import Op, Reduction, Softmax
 
 _INDEX_BYTES = 8
 
 
-def _results(call: Call, dims_at: int) -> int:
-    """How many values remain. Where a trace did not record the dimensions, the least is one."""
+def _reduced_axes(call: Call, dims_at: int) -> set[int]:
+    """Where a trace did not record the dimensions, all of them, which leaves the least to write."""
     source, dims = call.tensor(0), call.get(dims_at)
-    if call.outputs:
-        return call.outputs[0].elements
-    if not isinstance(dims, list | tuple) and type(dims) is not int:
-        return 1
-    reduced = {axis(dim, source) for dim in call.integers(dims_at)}
-    return math.prod(size for dim, size in enumerate(source.shape) if dim not in reduced) if reduced else 1
+    # The form that reduces everything has only a dtype after the tensor, and a trace gives that as a number too.
+    is_dtype = call.name in ("sum", "mean", "prod", "nansum") and len(call.inputs) == 2 and not call.outputs
+    are_listed = isinstance(dims, list | tuple) or (type(dims) is int and not is_dtype)
+    named = {axis(dim, source) for dim in call.integers(dims_at)} if are_listed else set()
+    return named or set(range(len(source.shape)))
 
 
 def _reduce(call: Call, dims_at: int = 1, flops_each: int = 1, values: int = 1, indices: int = 0) -> Work:
-    source = call.tensor(0)
-    # The form that reduces everything has only a dtype after the tensor, and a trace gives that as a number too.
-    whole = call.name in ("sum", "mean", "prod", "nansum") and len(call.inputs) == 2 and type(call.get(1)) is int
-    results = 1 if whole and not call.outputs else _results(call, dims_at)
+    source, reduced = call.tensor(0), _reduced_axes(call, dims_at)
+    kept = math.prod(size for dim, size in enumerate(source.shape) if dim not in reduced)
+    results = call.outputs[0].elements if call.outputs else kept
     usual = "bool" if call.name in ("all", "any") else source.dtype
     written = total_bytes(call.outputs) or results * (values * element_bytes(usual) + indices * _INDEX_BYTES)
-    dtype = core_dtype(source.dtype)
     ops = []
-    if dtype and source.elements and call.get(dims_at) is not UNRECORDED:
-        ops.append(Reduction(rows=results, cols=source.elements // results, dtype=dtype))
+    if source.elements:
+        runs_along_rows = innermost_axis(source) in (None, *reduced)
+        op = Reduction(
+            rows=results,
+            cols=source.elements // results,
+            dtype=streamed_dtype(source.dtype),
+            access="contiguous" if runs_along_rows else "strided",
+        )
+        ops.append(op)
     return vector_work(flops_each * source.elements, source.bytes + written, source.dtype, *ops)
 
 
@@ -49,21 +73,42 @@ def _scan(call: Call) -> Work:
     return vector_work(source.elements, source.bytes + written, source.dtype)
 
 
+def _softmax_ops(call: Call, source: TensorArg, dim_at: int, backward: bool) -> list[Op]:
+    """Where a trace did not record the dimension, it is taken to be the last."""
+    dtype = core_dtype(source.dtype)
+    if not (dtype and source.shape and source.elements):
+        return []
+    dim = axis(-1 if call.get(dim_at) is UNRECORDED else call.integer(dim_at), source)
+    cols, inner = source.shape[dim], math.prod(source.shape[dim + 1 :])
+    op = Softmax(
+        rows=source.elements // cols,
+        cols=cols,
+        dtype=dtype,
+        access="strided" if inner > 1 else "contiguous",
+        backward_pass=backward,
+    )
+    return [op]
+
+
 def _softmax(call: Call) -> Work:
     source = call.tensor(0)
     widened = call.get(2) is True  # half_to_float
     written = source.elements * element_bytes(call.result_dtype("float32" if widened else source.dtype))
-    ops = []
-    if (dtype := core_dtype(source.dtype)) and source.shape and source.elements and call.get(1) is not UNRECORDED:
-        cols = source.shape[axis(call.integer(1), source)]
-        ops.append(Softmax(rows=source.elements // cols, cols=cols, dtype=dtype))
-    return vector_work(5 * source.elements, source.bytes + written, source.dtype, *ops)
+    ops = _softmax_ops(call, source, dim_at=1, backward=False)
+    work = vector_work(Softmax.flops_each[0] * source.elements, source.bytes + written, source.dtype, *ops)
+    return with_inner_steps(call, work, *made_contiguous(source))
 
 
 def _softmax_backward(call: Call) -> Work:
     gradient, result = call.tensor(0), call.tensor(1)
     written = result.elements * element_bytes(call.result_dtype(gradient.dtype, 3))
-    return vector_work(4 * result.elements, gradient.bytes + result.bytes + written, result.dtype)
+    ops = _softmax_ops(call, result, dim_at=2, backward=True)
+    moved = gradient.bytes + result.bytes + written
+    work = vector_work(Softmax.flops_each[1] * result.elements, moved, result.dtype, *ops)
+    if "log" in call.name or not ops:
+        return with_inner_steps(call, work, *made_contiguous(gradient))
+    # Plain softmax first multiplies the gradient by the result, in a kernel of its own.
+    return with_inner_steps(call, work, elementwise_op(3 * result.dense_bytes, result, CONTIGUOUS))
 
 
 def _nll_loss(call: Call) -> Work:
@@ -82,12 +127,14 @@ def _pairwise_loss(call: Call, reduction_at: int) -> Work:
     """In a trace the final mean is an operator of its own, so the kernel of this one writes every element's loss."""
     prediction = call.tensor(0)
     written = total_bytes(call.outputs) or prediction.dense_bytes
-    return vector_work(3 * prediction.elements, total_bytes(call.inputs[:reduction_at]) + written, prediction.dtype)
+    return streaming_work(3 * prediction.elements, total_bytes(call.inputs[:reduction_at]) + written, prediction)
 
 
 def _pairwise_loss_backward(call: Call) -> Work:
     prediction = call.tensor(1)
-    return vector_work(3 * prediction.elements, total_bytes(call.inputs[:3]) + prediction.dense_bytes, prediction.dtype)
+    walk = walk_of(TensorArg(prediction.shape, prediction.dtype), list(tensors_in(call.inputs[:3])))
+    moved = total_bytes(call.inputs[:3]) + prediction.dense_bytes
+    return streaming_work(3 * prediction.elements, moved, prediction, walk)
 
 
 _LOSSES = "mse_loss smooth_l1_loss huber_loss"

@@ -73,6 +73,12 @@ def core_dtype(dtype: str) -> DType | None:
     return "fp8" if dtype.startswith("float8") else _CORE_DTYPES.get(dtype)
 
 
+def streamed_dtype(dtype: str) -> DType:
+    """The type that stands for this one in a streaming op. Integers and bools count by their size alone."""
+    stand_ins: dict[int, DType] = {1: "int8", 2: "fp16"}
+    return core_dtype(dtype) or stand_ins.get(element_bytes(dtype), "fp32")
+
+
 def is_float(dtype: str) -> bool:
     return "float" in dtype
 

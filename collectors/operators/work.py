@@ -1,12 +1,20 @@
 """What a rule is given, and what it answers."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
-from perfscope.collectors.operators.tensors import TensorArg, UnknownWorkError, core_dtype, is_float, tensors_in
+from perfscope.collectors.operators.layouts import CONTIGUOUS, Walk, contiguous_strides, is_contiguous, walk_of
+from perfscope.collectors.operators.tensors import (
+    TensorArg,
+    UnknownWorkError,
+    core_dtype,
+    is_float,
+    streamed_dtype,
+    tensors_in,
+)
 from perfscope.core.gpu import Precision
-from perfscope.core.ops import DType, Elementwise, Op
+from perfscope.core.ops import ELEMENT_BYTES, DType, Elementwise, Op
 
 
 class _Unrecorded(Enum):
@@ -119,14 +127,52 @@ def vector_work(flops: float, dram_bytes: float, dtype: str, *ops: Op, cleared_b
     return Work(counted, dram_bytes, "fp64" if dtype == "float64" else "fp32", ops, cleared_bytes)
 
 
-def streaming_work(flops: float, dram_bytes: float, result: TensorArg) -> Work:
+def streaming_work(
+    flops: float,
+    dram_bytes: float,
+    result: TensorArg,
+    walk: Walk = CONTIGUOUS,
+    *,
+    instructions: int = 1,
+    launches: int = 1,
+) -> Work:
     """Work that streams through memory, described as the elementwise op that moves about as much."""
-    dtype = core_dtype(result.dtype)
-    if dtype is None or not result.elements:
+    if not result.elements:
         return vector_work(flops, dram_bytes, result.dtype)
-    inputs = max(round(dram_bytes / result.dense_bytes) - 1, 0)
-    op = Elementwise(elements=result.elements, inputs=inputs, dtype=dtype)
+    op = elementwise_op(dram_bytes, result, walk, instructions=instructions, launches=launches)
     return vector_work(flops, dram_bytes, result.dtype, op)
+
+
+def elementwise_op(
+    dram_bytes: float, result: TensorArg, walk: Walk, *, instructions: int = 1, launches: int = 1
+) -> Elementwise:
+    """The op with one element for each of the result's, and enough inputs to move about these bytes."""
+    dtype = streamed_dtype(result.dtype)
+    return Elementwise(
+        elements=result.elements,
+        inputs=max(round(dram_bytes / (result.elements * ELEMENT_BYTES[dtype])) - 1, 0),
+        dtype=dtype,
+        access=walk.access,
+        dimensions=walk.dimensions,
+        casts=walk.casts,
+        instructions=instructions,
+        launches=launches,
+    )
+
+
+def with_inner_steps(call: Call, work: Work, *steps: Op) -> Work:
+    """Adds the kernels of operators that this one calls. A trace lists those as operators of their own."""
+    return replace(work, ops=(*work.ops, *steps)) if call.outputs and work.ops else work
+
+
+def made_contiguous(*tensors: TensorArg) -> list[Op]:
+    """The copies that an operator makes if its kernel takes only contiguous tensors."""
+    copies: list[Op] = []
+    for tensor in tensors:
+        if tensor.elements and not is_contiguous(tensor):
+            dense = TensorArg(tensor.shape, tensor.dtype, contiguous_strides(tensor.shape))
+            copies.append(elementwise_op(tensor.bytes + dense.bytes, dense, walk_of(dense, [tensor])))
+    return copies
 
 
 def axis(dim: int, tensor: TensorArg) -> int:

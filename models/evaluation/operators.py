@@ -11,9 +11,10 @@ from perfscope.datasets import splits
 from perfscope.models.evaluation.folds import GPU, SHAPE, Folds, pool_of, results
 from perfscope.models.evaluation.scores import Score, score
 from perfscope.models.runtime import RuntimeModel
+from perfscope.models.runtime.families.elementwise import ElementwiseFamily
 from perfscope.models.runtime.families.moe import MoeFamily
+from perfscope.models.runtime.families.rows import RowFamily
 from perfscope.models.runtime.families.transfers import CollectiveFamily
-from perfscope.models.runtime.families.vector import ElementwiseFamily, RowFamily
 
 _SERVER_FOLDS = (("a100-sxm4-80gb",), ("h100-sxm", *splits.gpus_of_architecture("Hopper")), ("l40s",))
 """The cards that each fold leaves out. It is tested on the first."""

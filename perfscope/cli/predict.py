@@ -44,6 +44,7 @@ def predict(
     copy BYTES                    moe TOKENS HIDDEN INTERMEDIATE EXPERTS TOP_K
     kernel FLOPS BYTES            softmax|layernorm|rmsnorm|reduction ROWS COLS
     collective KIND ELEMENTS GPUS
+    groupnorm|batchnorm ROWS COLS
     """
     from perfscope.models.forecaster import Setting
     from perfscope.views.prediction import terminal_prediction

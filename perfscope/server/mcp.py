@@ -139,7 +139,7 @@ class _Tools:
         matmul: m, n, k, batch?
         attention: batch, q_len, kv_len, heads, head_dim, kv_heads?, causal?
         conv2d: batch, in_channels, out_channels, size [h, w], kernel [h, w], stride?, padding?
-        softmax, layernorm, rmsnorm, reduction: rows, cols
+        softmax, layernorm, rmsnorm, groupnorm, batchnorm, reduction: rows, cols
         elementwise: elements, inputs?
         moe: tokens, hidden, intermediate, experts, top_k
         kernel (any other): flops, bytes

@@ -1,9 +1,10 @@
-"""How long it takes to stream bytes through a GPU: from DRAM or L2, and through as many SMs as are busy."""
+"""How long it takes to stream bytes through a GPU, from DRAM or from L2."""
 
 import numpy as np
+import pandas as pd
 
 from perfscope.models.runtime.cards import Cards, Floats
-from perfscope.models.runtime.family import Constants, Prior, soft_max
+from perfscope.models.runtime.family import Constants, Mask, Prior
 
 STREAMING_PRIORS = {
     "hbm_share": Prior(0.88, 0.05),
@@ -15,6 +16,7 @@ STREAMING_PRIORS = {
 }
 _FIRST_HBM_SHARE = 0.8
 """NVIDIA gives 76% as the P100's use of its DRAM, against 95% for its successor."""
+_WELL_TIMED_BYTES = 2**25
 
 
 def cached_share(footprint_bytes: Floats, cards: Cards, constants: Constants, sharpness: float = 6) -> Floats:
@@ -33,8 +35,7 @@ def stream_s(moved_bytes: Floats, cached: Floats | float, cards: Cards, constant
     return time_s
 
 
-def stream_through_s(moved_bytes: Floats, blocks: Floats, cards: Cards, constants: Constants) -> Floats:
-    """The time for ``blocks`` blocks to move bytes once. One SM can pull only so much, so a few blocks are slow."""
-    pull = np.minimum(blocks, cards.sm_count) * cards.clock_hz * constants["sm_bytes_per_cycle"]
-    everywhere_s = stream_s(moved_bytes, cached_share(moved_bytes, cards, constants), cards, constants)
-    return soft_max(everywhere_s, moved_bytes / pull, 6)
+def is_well_timed(measurements: pd.DataFrame) -> Mask:
+    """Not the small tensors of two sources, whose times are mostly those of the host and of the timer."""
+    small = measurements.source.isin(("kernelbench", "liger")) & (measurements.dram_bytes < _WELL_TIMED_BYTES)
+    return ~small.to_numpy(dtype=bool)

@@ -11,7 +11,7 @@ from typing import get_args
 from perfscope.core.ops.base import ELEMENT_BYTES, MAX_SIZE, Amount, Count, DType, Op, Size, Timing
 from perfscope.core.ops.matrix import Attention, Conv2d, Matmul, MatrixOp, Moe
 from perfscope.core.ops.others import Collective, Copy, Kernel
-from perfscope.core.ops.streaming import Elementwise, LayerNorm, Reduction, RmsNorm, RowOp, Softmax
+from perfscope.core.ops.streaming import BatchNorm, Elementwise, GroupNorm, LayerNorm, Reduction, RmsNorm, RowOp, Softmax
 
 __all__ = [
     "ELEMENT_BYTES",
@@ -20,12 +20,14 @@ __all__ = [
     "Amount",
     "AnyOp",
     "Attention",
+    "BatchNorm",
     "Collective",
     "Conv2d",
     "Copy",
     "Count",
     "DType",
     "Elementwise",
+    "GroupNorm",
     "Kernel",
     "LayerNorm",
     "Matmul",
@@ -49,6 +51,8 @@ AnyOp = (
     | Softmax
     | LayerNorm
     | RmsNorm
+    | GroupNorm
+    | BatchNorm
     | Reduction
     | Copy
     | Collective
