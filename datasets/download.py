@@ -1,12 +1,14 @@
 """Downloading a pinned file from its publisher, or from a mirror."""
 
 import html
+import logging
 import re
-import time
-from http.client import HTTPException, IncompleteRead
-from urllib.error import HTTPError, URLError
+import tempfile
+from contextlib import suppress
+from io import BytesIO
+from pathlib import Path
+from typing import Any
 from urllib.parse import quote, urljoin, urlsplit
-from urllib.request import Request, urlopen
 
 from perfscope import __version__
 from perfscope.core.errors import InputError, UnavailableError, os_reason
@@ -17,11 +19,11 @@ from perfscope.datasets.manifest import PinnedFile
 REPOSITORIES = "https://raw.githubusercontent.com"
 PACKAGE_INDEX = "https://pypi.org"
 TIMEOUT_S = 30
-PAUSES_S = (0.5, 2.0)
-"""Before each further attempt."""
+RETRIES = 2
 
 _MAX_INDEX_BYTES = 16 << 20
 _PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
+_HEADERS = {"User-Agent": f"perfscope/{__version__}", "Accept": "text/html, */*", "Accept-Encoding": "identity"}
 _WAYS_ROUND = "Try again later, or use --mirror URL or --from DIR."
 
 
@@ -50,7 +52,7 @@ def download(file: PinnedFile, mirror: str | None) -> bytes:
         url = _link(f"{server}/simple/{file.package}/", file.path)
     else:
         url = f"{server}/{file.repository}/{file.version}/{quote(file.archive or file.path)}"
-    data: bytes | None = _get(url, MAX_ARCHIVE_BYTES if file.archive else file.size_bytes + 1)
+    data: bytes | None = _get(url, MAX_ARCHIVE_BYTES if file.archive else file.size_bytes)
     if data and file.archive:
         try:
             data = extract_of(data) if file.archive.endswith(CACHE_SUFFIX) else member_of(data, file)
@@ -76,33 +78,73 @@ def _link(index_url: str, name: str) -> str:
 
 
 def _get(url: str, limit_bytes: int) -> bytes:
-    """At most ``limit_bytes`` of the answer. Faults that may pass are tried again."""
-    pauses_s = iter(PAUSES_S)
-    while True:
+    """The answer, or its start if it is longer than ``limit_bytes``. Faults that may pass are tried again."""
+    import pooch
+    import requests
+
+    pooch.get_logger().setLevel(logging.WARNING)
+    try:
+        with tempfile.TemporaryDirectory(prefix="perfscope-") as scratch:
+            # The caller verifies the content, because the pin of an archive is that of a file inside it.
+            files = pooch.Pooch(Path(scratch), "", {"file": None}, {"file": url}, retry_if_failed=RETRIES)
+            return Path(files.fetch("file", downloader=_LimitedDownloader(limit_bytes))).read_bytes()
+    except requests.HTTPError as error:
+        raise _refusal(url, error.response.status_code) from error
+    except (requests.ConnectionError, requests.Timeout) as error:
+        raise UnreachableError(
+            f"cannot reach {urlsplit(url).netloc}: {_first_cause(error)}. "
+            "Check the connection and HTTPS_PROXY, or use --mirror URL or --from DIR."
+        ) from error
+    except (requests.RequestException, ValueError) as error:
+        raise UnavailableError(f"{url}: the download broke off. {_WAYS_ROUND}") from error
+    except OSError as error:
+        raise UnavailableError(
+            f"{url}: cannot save it: {os_reason(error)}. Set TMPDIR to a folder with room."
+        ) from error
+
+
+class _LimitedDownloader:
+    """pooch's downloader, which alone would fill the disk with an endless answer and ask thrice for a missing file."""
+
+    def __init__(self, limit_bytes: int) -> None:
+        self._limit_bytes = limit_bytes
+
+    def __call__(self, url: str, output_file: str, files: Any) -> None:
+        import pooch
+        import requests
+
+        answer = _LimitedBuffer(self._limit_bytes)
         try:
-            return _get_once(url, limit_bytes)
-        except HTTPError as error:
-            error.close()
-            failure = UnavailableError(f"{url}: the server answered with status {error.code}. {_WAYS_ROUND}")
-            if error.code not in _PASSING_STATUSES:
-                raise failure from error
-        except HTTPException:
-            failure = UnavailableError(f"{url}: the download broke off. {_WAYS_ROUND}")
-        except OSError as error:
-            cause = error.reason if isinstance(error, URLError) else error
-            failure = UnreachableError(
-                f"cannot reach {urlsplit(url).netloc}: {os_reason(cause) if isinstance(cause, OSError) else cause}. "
-                "Check the connection and HTTPS_PROXY, or use --mirror URL or --from DIR."
-            )
-        if (pause_s := next(pauses_s, None)) is None:
-            raise failure
-        time.sleep(pause_s)
+            with suppress(_TooLong):
+                pooch.HTTPDownloader(chunk_size=1 << 16, timeout=TIMEOUT_S, headers=_HEADERS)(url, answer, files)
+        except requests.HTTPError as error:
+            if error.response.status_code in _PASSING_STATUSES:
+                raise
+            raise _refusal(url, error.response.status_code) from error
+        Path(output_file).write_bytes(answer.getbuffer())
 
 
-def _get_once(url: str, limit_bytes: int) -> bytes:
-    request = Request(url, headers={"User-Agent": f"perfscope/{__version__}", "Accept": "text/html, */*"})
-    with urlopen(request, timeout=TIMEOUT_S) as response:
-        data: bytes = response.read(limit_bytes)
-        if response.length and len(data) < limit_bytes:
-            raise IncompleteRead(data)
-    return data
+class _TooLong(Exception):
+    """Ends a download that has passed its limit."""
+
+
+class _LimitedBuffer(BytesIO):
+    def __init__(self, limit_bytes: int) -> None:
+        super().__init__()
+        self._limit_bytes = limit_bytes
+
+    def write(self, chunk: Any, /) -> int:
+        if self.tell() > self._limit_bytes:
+            raise _TooLong
+        return super().write(chunk)
+
+
+def _refusal(url: str, status: int) -> UnavailableError:
+    return UnavailableError(f"{url}: the server answered with status {status}. {_WAYS_ROUND}")
+
+
+def _first_cause(error: BaseException) -> str:
+    """The operating system's words, from under the HTTP libraries' layers of errors."""
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    return os_reason(error) if isinstance(error, OSError) else "no proper answer"

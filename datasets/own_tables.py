@@ -8,25 +8,26 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from perfscope.collectors.readers.cell_numbers import SECONDS, Floats, Numbers
 from perfscope.collectors.readers.source import Source
-from perfscope.collectors.readers.text_table import Layout, TextTable, merge_alike
 from perfscope.core.catalogue import find_gpu
 from perfscope.core.errors import InputError
 from perfscope.core.gpu import Gpu
 from perfscope.core.op_table import SIZE_COLUMNS, TEXT_COLUMNS, ops_table
 from perfscope.core.ops import KINDS, AnyOp, Op
+from perfscope.core.reading.columns import SECONDS, Floats, Numbers
+from perfscope.core.reading.numbers import is_blank
+from perfscope.core.reading.text_table import Layout, TextTable
+from perfscope.core.reading.user_table import check_distinct, check_rows_fit, find_table
 from perfscope.datasets.schema import compact_ops
 from perfscope.datasets.sources.converter import Converted
 
 MAX_ROWS = 1_000_000
 
 _UNITS = {"time": SECONDS, "power": {"W": 1.0, "mW": 1e-3}, "clock": {"Hz": 1.0, "MHz": 1e6, "GHz": 1e9}}
-_SUFFIXED = re.compile(r"(time|power|clock)[_ ](\w+)")
+_SUFFIXED = re.compile(r"(time|power|clock)[_ -](\w+)")
 _PAIRS = tuple(name.removesuffix("_h") for name in SIZE_COLUMNS if name.endswith("_h"))
 _COUNTS = (*(name for name in SIZE_COLUMNS if name not in ("causal", "work_flops")), *_PAIRS, "flops")
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-_BLANKS = ("", "-", "na", "n/a", "[n/a]", "nan", "null", "none")
 _LAYOUT = Layout(re.compile(r"\bop\b", re.I), lambda table: "op" in table.names and len(table.names) > 2)
 _FORM = "docs/datasets.md shows the form."
 
@@ -35,13 +36,13 @@ def convert_csv(path: Path, gpu: Gpu | None = None) -> Converted:
     """``gpu`` is the card of the rows that name none."""
     source = Source(path)
     table = _table(source)
-    numbers = Numbers(source, table, _UNITS, counts=_COUNTS)
+    numbers = Numbers(path, table, _UNITS, counts=_COUNTS)
     readings = {name: numbers.column(name, units) for name, units in _UNITS.items()}
     values = {name: numbers.column(name) for name in _COUNTS if name in table.names} | readings
     result, ops, ids = Converted(), [], []
     cards: dict[str, Gpu] = {} if gpu is None else {"": gpu}
     for row, (line, cells) in enumerate(zip(table.line_numbers, table.rows, strict=True)):
-        given = {name: cell for name, cell in zip(table.names, cells, strict=True) if cell.lower() not in _BLANKS}
+        given = {name: cell for name, cell in zip(table.names, cells, strict=True) if not is_blank(cell)}
         try:
             ops.append(_op(given, _numbers(given, values, row)))
             if (name := given.get("gpu", "")) not in cards:
@@ -51,7 +52,10 @@ def convert_csv(path: Path, gpu: Gpu | None = None) -> Converted:
         ids.append(cards[name].id)
         result.gpus[cards[name].id] = cards[name]
     measured = {"gpu": ids, "time_s": readings["time"], "power_w": readings["power"], "clock_hz": readings["clock"]}
-    labels = {name: [cell or None for cell in table.cells(name)] for name in ("library_version", "variant")}
+    labels = {
+        name: [None if is_blank(cell) else cell for cell in table.cells(name)]
+        for name in ("library_version", "variant")
+    }
     result.ops.append(compact_ops(ops_table(ops), measured | labels))
     return result
 
@@ -62,19 +66,15 @@ def _table(source: Source) -> TextTable:
         raise source.error("it is cut off. Copy it again.")
     if text.count("\n") > MAX_ROWS:
         raise source.error(f"it has over {MAX_ROWS:,} lines, the limit. Keep one row for each op and GPU.")
-    tables = merge_alike(_LAYOUT.tables(re.sub(r"(?m)^[ \t]*#(?!\s*op\b).*", "", text)))
-    if not tables:
+    table = find_table(text, source.path, _LAYOUT)
+    if table is None:
         raise source.error(f"it has no header with the columns op, dtype and time_s. {_FORM}")
-    if len(tables) > 1:
-        raise source.error("it holds tables with different headers. Save each in a file of its own.")
-    table = tables[0]
     for index, name in enumerate(table.names):
         if suffixed := _SUFFIXED.fullmatch(name):
             table.names[index], table.units[index] = suffixed.groups()
         else:
             table.names[index] = re.sub(r"[ -]", "_", name)
-    if repeated := [name for name in table.names if name and table.names.count(name) > 1]:
-        raise source.error(f"it has two columns for {repeated[0]!r}. Remove one.")
+    check_distinct(table.names, source.path)
     if "time" not in table.names:
         raise source.error(f"it has no column time_s, time_ms or time_us. {_FORM}")
     for name, units in _UNITS.items():
@@ -82,8 +82,7 @@ def _table(source: Source) -> TextTable:
         if name in table.names and not table.unit(name) and any(cell[-1:].isdigit() for cell in cells):
             spellings = ", ".join(f"{name}_{unit.lower()}" for unit in units if unit.isascii() and "sec" not in unit)
             raise source.error(f"the column {name} has no unit. Call it one of {spellings}.")
-    if table.strays:
-        raise source.error(f"line {min(table.strays):,} does not have the header's {len(table.names)} cells. Mend it.")
+    check_rows_fit(table, source.path)
     if not table.rows:
         raise source.error("it has a header but no rows. Add the measurements.")
     return table

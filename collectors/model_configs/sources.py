@@ -3,25 +3,17 @@
 import json
 import os
 import re
-from http.client import HTTPException
 from pathlib import Path
 from typing import Any
-from urllib.error import HTTPError, URLError
-from urllib.parse import urlsplit
-from urllib.request import HTTPRedirectHandler, Request, build_opener
 
-from perfscope import __version__
 from perfscope.collectors.model_configs.built_in import KNOWN_LLMS
-from perfscope.core.errors import InputError, UnavailableError, os_reason
+from perfscope.core.errors import InputError, os_reason
 from perfscope.core.text import decode_text
 
 MAX_CONFIG_BYTES = 16 << 20
-TIMEOUT_S = 20
-_HUB = "https://huggingface.co"
 _HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII)
 _QUANTISATION_FILE = "hf_quant_config.json"
 """Where NVIDIA's Model Optimizer describes a checkpoint's quantisation, if the config does not."""
-_WAY_ROUND = "or give the path of its config.json."
 
 
 def read_config(model: str, folder: Path) -> dict[str, Any]:
@@ -37,8 +29,7 @@ def read_config(model: str, folder: Path) -> dict[str, Any]:
             f"{model[:200]!r} is not a file or folder. Give a config.json, its folder, a hub id (owner/name) "
             f"or one of {', '.join(KNOWN_LLMS)}."
         )
-    cached = _cached(model)
-    return _from_disk(cached) if cached else _from_hub(model)
+    return _from_hub(model)
 
 
 def _from_disk(path: Path) -> dict[str, Any]:
@@ -50,10 +41,14 @@ def _from_disk(path: Path) -> dict[str, Any]:
 
 
 def _from_hub(model: str) -> dict[str, Any]:
-    if (data := _download(model, "config.json")) is None:
-        raise InputError(f"{model} is not on disk, and the hub has no config.json for it. Check the name, {_WAY_ROUND}")
+    from perfscope.collectors.model_configs.hub import WAY_ROUND, cached_file, download_file
+
+    if cached := cached_file(model, "config.json"):
+        return _from_disk(cached)
+    if (data := download_file(model, "config.json", MAX_CONFIG_BYTES)) is None:
+        raise InputError(f"{model} is not on disk, and the hub has no config.json for it. Check the name, {WAY_ROUND}")
     config = _parsed(data, model)
-    if "quantization_config" not in config and (beside := _download(model, _QUANTISATION_FILE)):
+    if "quantization_config" not in config and (beside := download_file(model, _QUANTISATION_FILE, MAX_CONFIG_BYTES)):
         config["quantization_config"] = _parsed(beside, f"{model}/{_QUANTISATION_FILE}").get("quantization")
     return config
 
@@ -79,75 +74,3 @@ def _parsed(data: bytes, origin: str) -> dict[str, Any]:
     if not isinstance(config, dict):
         raise InputError(f"{origin} does not hold a JSON object. Give the model's config.json.")
     return config
-
-
-def _hub_home() -> Path:
-    return Path(
-        os.environ.get("HF_HOME") or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "huggingface")
-    )
-
-
-def _cached(model: str) -> Path | None:
-    repository = Path(os.environ.get("HF_HUB_CACHE") or _hub_home() / "hub", f"models--{model.replace('/', '--')}")
-    try:
-        path = repository / "snapshots" / (repository / "refs" / "main").read_text("ascii").strip() / "config.json"
-        return path if path.is_file() else None
-    except (OSError, ValueError):
-        return None
-
-
-def _token() -> str:
-    try:
-        token = (os.environ.get("HF_TOKEN") or (_hub_home() / "token").read_text("ascii")).strip()
-    except (OSError, ValueError):
-        return ""
-    if not re.fullmatch(r"[!-~]*", token):
-        raise InputError("The Hugging Face token holds spaces or other characters that no token has. Check HF_TOKEN.")
-    return token
-
-
-class _TokenStaysHome(HTTPRedirectHandler):
-    """The hub redirects, sometimes to another host, which must not see the token."""
-
-    def redirect_request(self, req: Request, *answer: Any) -> Request | None:
-        following = super().redirect_request(req, *answer)
-        if following and urlsplit(following.full_url)[:2] != urlsplit(req.full_url)[:2]:
-            following.remove_header("Authorization")
-        return following
-
-
-def _download(model: str, name: str) -> bytes | None:
-    """``None`` if the hub has no such file."""
-    if os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on"):
-        raise UnavailableError(
-            f"{model} is not in the Hugging Face cache, and HF_HUB_OFFLINE is set. Unset it, {_WAY_ROUND}"
-        )
-    endpoint = (os.environ.get("HF_ENDPOINT") or _HUB).rstrip("/")
-    if not re.fullmatch(r"https?://[\w.:/%~\[\]-]+", endpoint, re.ASCII):
-        raise InputError(f"HF_ENDPOINT is not a plain address such as {_HUB}. Correct or unset it.")
-    token = _token()
-    headers = {"User-Agent": f"perfscope/{__version__}", **({"Authorization": f"Bearer {token}"} if token else {})}
-    try:
-        request = Request(f"{endpoint}/{model}/resolve/main/{name}", headers=headers)
-        with build_opener(_TokenStaysHome).open(request, timeout=TIMEOUT_S) as response:
-            data: bytes = response.read(MAX_CONFIG_BYTES + 1)
-    except HTTPError as error:
-        error.close()
-        if error.code == 404:
-            return None
-        raise _refusal(model, endpoint, error.code) from error
-    except (OSError, HTTPException, ValueError) as error:
-        cause = error.reason if isinstance(error, URLError) else error
-        reason = os_reason(cause) if isinstance(cause, OSError) else "no proper answer"
-        raise UnavailableError(
-            f"Cannot get {model} from {endpoint}: {reason}. Check the connection, {_WAY_ROUND}"
-        ) from error
-    return data
-
-
-def _refusal(model: str, endpoint: str, status: int) -> InputError | UnavailableError:
-    if status in (401, 403):
-        return InputError(
-            f"{model} is gated, private or misspelt on {endpoint}. Set HF_TOKEN to a token with access, {_WAY_ROUND}"
-        )
-    return UnavailableError(f"{endpoint} answered with status {status} for {model}. Try again later, {_WAY_ROUND}")

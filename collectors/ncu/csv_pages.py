@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from perfscope.collectors.ncu.launches import ProfiledLaunch
 from perfscope.collectors.ncu.metrics import metric_name
-from perfscope.collectors.ncu.numbers import NumberFormat, NumberProblem
+from perfscope.collectors.ncu.numbers import NumberFormat
 from perfscope.collectors.ncu.printed import PrintedLaunch, resolve, stops_short
+from perfscope.core.reading.numbers import NumberProblem
 
 _NAME_TITLE = re.compile(r"(?:Kernel|Function|Demangled) Name", re.IGNORECASE)
 _ID_TITLE = re.compile(r'(?:^|[,;\t|"]) *(?:Process )?ID *"? *([,;\t|])', re.IGNORECASE)

@@ -2,10 +2,10 @@
 
 from perfscope.collectors.ncu.csv_pages import has_header, parse_csv
 from perfscope.collectors.ncu.launches import build_run
-from perfscope.collectors.ncu.numbers import NumberProblem
 from perfscope.collectors.ncu.problems import problem_in
 from perfscope.collectors.ncu.text_pages import parse_text
 from perfscope.collectors.readers.source import Source
+from perfscope.core.reading.numbers import NumberProblem
 from perfscope.core.run import Run
 
 _EXPORT = "LC_ALL=C ncu --import REPORT --page raw --csv"

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from perfscope.collectors.ncu.csv_pages import parse_csv
 from perfscope.collectors.ncu.metrics import DURATION
-from perfscope.collectors.ncu.numbers import NumberProblem
 from perfscope.collectors.ncu.problems import NO_PERMISSION, NOT_INSTALLED, first_error, known_problem
 from perfscope.collectors.ncu.tool import neutral_options, run_ncu
 from perfscope.collectors.nsight import find_ncu
 from perfscope.core.errors import UnavailableError
+from perfscope.core.reading.numbers import NumberProblem
 
 PROBE_PROGRAM = (sys.executable, "-I", "-S", str(Path(__file__).with_name("probe_kernel.py")))
 DRIVER_PARAMETERS = Path("/proc/driver/nvidia/params")

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from perfscope.collectors.ncu.launches import ProfiledLaunch
 from perfscope.collectors.ncu.metrics import ACTIVE, DEVICE_NAME, DURATION, metric_name, unit_scale
-from perfscope.collectors.ncu.numbers import NumberFormat, NumberProblem, is_unknown
+from perfscope.collectors.ncu.numbers import NumberFormat, is_unknown
+from perfscope.core.reading.numbers import NumberProblem
 
 # The details page gives these figures only in sentences, whose numbers follow no locale.
 _EXCESS = {

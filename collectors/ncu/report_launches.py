@@ -7,9 +7,9 @@ from typing import Any, Literal
 from perfscope.collectors.ncu.csv_pages import parse_csv
 from perfscope.collectors.ncu.launches import ProfiledLaunch
 from perfscope.collectors.ncu.metrics import DEVICE_NAME, metric_name, unit_scale
-from perfscope.collectors.ncu.numbers import NumberProblem
 from perfscope.collectors.ncu.problems import first_error
 from perfscope.collectors.ncu.tool import neutral_options, run_ncu
+from perfscope.core.reading.numbers import NumberProblem
 
 _IMPORT_TIMEOUT_S = 1800
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
-from perfscope.collectors.readers.cell_numbers import SECONDS, Numbers
 from perfscope.collectors.readers.source import Source
-from perfscope.collectors.readers.text_table import Layout, TextTable, check_ending, merge_alike, stray_warnings
 from perfscope.core.ops import DType, Matmul
+from perfscope.core.reading.columns import SECONDS, Numbers
+from perfscope.core.reading.text_table import Layout, TextTable, check_ending, merge_alike, stray_warnings
 from perfscope.core.run import Run, RunInfo
 from perfscope.core.tables import table_from_rows
 
@@ -77,7 +77,7 @@ def _results(source: Source, table: TextTable) -> Iterator[dict[str, Any]]:
     """Each row's cells by name, with ``time_s``, ``bytes``, ``flops`` and the problem's ``sizes`` as numbers."""
     # Of a GEMM's columns, C and D are tensors. Only a convolution has c and d as sizes.
     names = [name for name in _SIZES if name in table.names and (table.find("conv_kind") or name not in ("c", "d"))]
-    numbers = Numbers(source, table, ("runtime", "gb/s", "gflops"), counts=(*names, "bytes", "flops"))
+    numbers = Numbers(source.shown_as, table, ("runtime", "gb/s", "gflops"), counts=(*names, "bytes", "flops"))
     sizes = {name: numbers.column(name) for name in names}
     figures = {"time_s": numbers.column("runtime", SECONDS, "ms"), **{n: numbers.column(n) for n in ("bytes", "flops")}}
     for index, row in enumerate(table.rows):

@@ -4,17 +4,17 @@ import re
 
 import numpy as np
 
-from perfscope.collectors.readers.cell_numbers import Numbers, is_number
 from perfscope.collectors.readers.power_log import CELSIUS, HERTZ, MEMORY_BYTES, PERCENT, WATTS, power_run
 from perfscope.collectors.readers.source import Source
-from perfscope.collectors.readers.text_table import (
+from perfscope.collectors.readers.timestamps import Times, keep_timed_rows
+from perfscope.core.reading.columns import Numbers, is_number
+from perfscope.core.reading.text_table import (
     MAX_HEADER_CHARACTERS,
     TextTable,
     check_ending,
     plain,
     stray_warnings,
 )
-from perfscope.collectors.readers.timestamps import Times, keep_timed_rows
 from perfscope.core.run import Device, Run
 
 _SENSORS = {
@@ -54,7 +54,7 @@ def read(source: Source) -> Run:
     ending = check_ending(text, [table], cut_off=source.cut_off or narrower)
 
     times = _times(source, table)
-    numbers = Numbers(source, table, (), counts=_FIELDS)
+    numbers = Numbers(source.shown_as, table, (), counts=_FIELDS)
     columns = {key: numbers.column(table.find(*names), units, unit) for key, (names, units, unit) in _SENSORS.items()}
     ids = np.array(table.cells("gpu"), dtype=np.int32)
     return power_run(

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from perfscope.collectors.readers.cell_numbers import BYTES, SECONDS, Numbers, is_number, whole_numbers
 from perfscope.collectors.readers.nsys_sqlite import NO_WORK, traced_windows
 from perfscope.collectors.readers.source import Source
-from perfscope.collectors.readers.text_table import Layout, TextTable, check_ending, merge_alike, stray_warnings
 from perfscope.core.describe import DeviceAttributes, describe
+from perfscope.core.reading.columns import BYTES, SECONDS, Floats, Numbers, is_number
+from perfscope.core.reading.text_table import Layout, TextTable, check_ending, merge_alike, stray_warnings
 from perfscope.core.run import Device, Run, RunInfo
 from perfscope.core.tables import LAUNCH_SHAPE, make_table, stack_tables
 
@@ -113,7 +113,9 @@ def _choose(tables: Sequence[TextTable]) -> list[TextTable]:
 
 
 def _summary_numbers(source: Source, table: TextTable) -> Numbers:
-    return Numbers(source, table, ("time", "total time", "avg", "average", "med", "stddev"), _whole_columns(table))
+    return Numbers(
+        source.shown_as, table, ("time", "total time", "avg", "average", "med", "stddev"), _whole_columns(table)
+    )
 
 
 def _whole_columns(table: TextTable) -> list[str]:
@@ -131,7 +133,7 @@ def _summary(source: Source, table: TextTable, sizes: TextTable | None) -> pd.Da
         raise source.error(f"line {line:,} has no valid count or total time. Correct it, or run again: {_COMMAND}")
     moved: dict[Hashable, float] = {}
     if sizes:
-        totals = Numbers(source, sizes, (), mark=numbers.mark).column("total", BYTES)
+        totals = Numbers(source.shown_as, sizes, (), mark=numbers.mark).column("total", BYTES)
         moved = pd.Series(totals).groupby(sizes.cells("operation")).sum().to_dict()
     shapes = [f"{grid} {block}".split() for grid, block in zip(*map(table.cells, ("gridxyz", "blockxyz")), strict=True)]
     shapes = [shape if len(shape) == 6 and re.fullmatch("[0-9]+", "".join(shape)) else ["nan"] * 6 for shape in shapes]
@@ -140,25 +142,27 @@ def _summary(source: Source, table: TextTable, sizes: TextTable | None) -> pd.Da
         "time_s": time_s,
         "launches": launches.round(),
         "bytes": [moved.pop(name, np.nan) for name in names],
-        **dict(zip(LAUNCH_SHAPE, map(whole_numbers, np.array(shapes, dtype=float).T), strict=True)),
+        **dict(zip(LAUNCH_SHAPE, map(_whole_numbers, np.array(shapes, dtype=float).T), strict=True)),
     }
     on_gpu = [category.upper() in ("", "CUDA_KERNEL", "MEMORY_OPER") for category in table.cells("category")]
     return make_table("activities", columns)[on_gpu].reset_index(drop=True)
 
 
 def _trace(source: Source, table: TextTable) -> tuple[pd.DataFrame, tuple[Device, ...]]:
-    numbers = Numbers(source, table, ("start", "duration", "stcsmem", "dymsmem", "bytes"), _whole_columns(table))
+    numbers = Numbers(
+        source.shown_as, table, ("start", "duration", "stcsmem", "dymsmem", "bytes"), _whole_columns(table)
+    )
     labels = table.cells("device")
     devices = {label: _device(label, position) for position, label in enumerate(dict.fromkeys(labels))}
     pairs = zip(table.cells("srcmemkd"), table.cells("dstmemkd"), strict=True)
     columns: dict[str, Any] = {
         **_kinds_and_names(table.cells("name"), [" -> ".join(filter(None, pair)) for pair in pairs]),
         "device": [devices[label].id for label in labels],
-        "stream": whole_numbers(numbers.column("strm"), bits=64),
-        "start_ns": whole_numbers(numbers.column("start", SECONDS, "ns") * 1e9, bits=64),
+        "stream": _whole_numbers(numbers.column("strm"), bits=64),
+        "start_ns": _whole_numbers(numbers.column("start", SECONDS, "ns") * 1e9, bits=64),
         "time_s": numbers.column("duration", SECONDS, "ns"),
-        **{ours: whole_numbers(numbers.column(theirs)) for ours, theirs in zip(LAUNCH_SHAPE, _SHAPE, strict=True)},
-        "registers": whole_numbers(numbers.column("reg/trd")),
+        **{ours: _whole_numbers(numbers.column(theirs)) for ours, theirs in zip(LAUNCH_SHAPE, _SHAPE, strict=True)},
+        "registers": _whole_numbers(numbers.column("reg/trd")),
         # Shared memory is printed to the nearest kilobyte, too coarse to tell launch shapes apart, and is left out.
         "bytes": numbers.column("bytes", BYTES, "MB"),
     }
@@ -222,3 +226,9 @@ def _precision_warnings(activities: pd.DataFrame) -> list[str]:
     if zero := int((activities.time_s == 0).sum()):
         warnings.append(f"The time unit is so coarse that rows read 0 ({zero:,} here). Use nsys stats --timeunit ns.")
     return warnings
+
+
+def _whole_numbers(values: Floats, *, bits: int = 32) -> pd.arrays.IntegerArray:
+    """For a table's integer column. What does not fit is missing."""
+    fits = np.abs(values) < 2.0 ** (bits - 1) - 1
+    return pd.arrays.IntegerArray(np.where(fits, values, 0).round().astype(f"int{bits}"), ~fits)

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from perfscope.collectors.readers.cell_numbers import BYTES
 from perfscope.collectors.readers.source import Source
-from perfscope.collectors.readers.text_table import Ending
 from perfscope.collectors.readers.timestamps import HOUR_NS, SECOND_NS, Times
 from perfscope.collectors.readers.unknown import SMI_COMMAND
+from perfscope.core.reading.columns import BYTES
+from perfscope.core.reading.text_table import Ending
 from perfscope.core.run import Device, Run, RunInfo
 from perfscope.core.tables import make_table
 

@@ -7,12 +7,13 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
-from perfscope.collectors.readers.cell_numbers import Floats, Numbers, is_number
 from perfscope.collectors.readers.power_log import CELSIUS, HERTZ, MEMORY_BYTES, PERCENT, WATTS, power_run
 from perfscope.collectors.readers.source import Source
-from perfscope.collectors.readers.text_table import Layout, TextTable, check_ending, merge_alike, stray_warnings
 from perfscope.collectors.readers.timestamps import Times, keep_timed_rows
 from perfscope.core.describe import DeviceAttributes, describe
+from perfscope.core.reading.columns import Floats, Numbers, is_number
+from perfscope.core.reading.numbers import is_blank
+from perfscope.core.reading.text_table import Layout, TextTable, check_ending, merge_alike, stray_warnings
 from perfscope.core.run import Device, Run
 
 # A column of the power table: the fields that can fill it, best first, their units and the unit that goes unsaid.
@@ -37,7 +38,6 @@ _THROTTLE_BITS = {
     "hw_thermal_slowdown": 0x40,
     "hw_power_brake_slowdown": 0x80,
 }
-_NO_READING = re.compile(r"\[.*\]|#?n/?a|nan|null|none|-|", re.IGNORECASE)
 _UUID = re.compile("GPU-", re.IGNORECASE)
 _MAX_GPUS = 16
 _SLOWEST_QUERY_NS = 250_000_000
@@ -66,7 +66,7 @@ def read(source: Source) -> Run:
         )
     table = tables[0]
     times = _keep_samples(source, table)
-    numbers = Numbers(source, table, (*_FIELDS, *_LIMITS))
+    numbers = Numbers(source.shown_as, table, (*_FIELDS, *_LIMITS))
     columns = {
         column: _first_read([numbers.column(field, units, unit) for field in fields])
         for column, (fields, units, unit) in _SENSORS.items()
@@ -86,11 +86,16 @@ def read(source: Source) -> Run:
 def _keep_samples(source: Source, table: TextTable) -> Times | None:
     """Drop the rows that are not samples (other output, a spreadsheet's totals), and read the times of the rest."""
     cells = table.cells(table.find(*_FIELDS))
-    is_reading = {cell: is_number(cell) or bool(_NO_READING.fullmatch(cell)) for cell in set(cells)}
+    is_reading = {cell: is_number(cell) or _has_no_reading(cell) for cell in set(cells)}
     table.keep([is_reading[cell] for cell in cells])
     if table.find("index"):
         table.keep([bool(re.fullmatch(r"[0-9]{1,4}([.,]0+)?", cell)) for cell in table.cells("index")])
     return keep_timed_rows(source, table, table.cells("timestamp")) if table.find("timestamp") else None
+
+
+def _has_no_reading(cell: str) -> bool:
+    """nvidia-smi gives its reason in brackets, as in "[Not Supported]"."""
+    return is_blank(cell) or (cell.startswith("[") and cell.endswith("]"))
 
 
 def _first_read(choices: Sequence[Floats]) -> Floats:
@@ -104,7 +109,7 @@ def _device_ids(
     if table.find("index") and len(set(table.cells("index"))) >= len(set(filter(_UUID.match, table.cells("uuid")))):
         return np.array([int(float(cell.replace(",", "."))) for cell in table.cells("index")], np.intp), ()
     for field in ("uuid", "gpu_uuid", "pci.bus_id", "gpu_bus_id", "serial"):
-        if not any(map(_NO_READING.fullmatch, set(cells := table.cells(field)))):
+        if not any(map(_has_no_reading, set(cells := table.cells(field)))):
             return pd.factorize(np.array(cells, dtype=object))[0], ()
     gpus = _gpus_per_round(source, times, rows_per_header)
     if gpus == 1:
@@ -158,7 +163,7 @@ def _devices(table: TextTable, ids: npt.NDArray[np.intp], limits_w: Floats) -> l
     names, uuids = table.cells(table.find("name", "gpu_name")), table.cells(table.find("uuid", "gpu_uuid"))
     devices = []
     for device, row in zip(*np.unique(ids, return_index=True), strict=True):
-        name = None if _NO_READING.fullmatch(names[row]) else names[row]
+        name = None if _has_no_reading(names[row]) else names[row]
         devices.append(
             Device(
                 id=int(device),

@@ -43,7 +43,7 @@ class Source:
 
     @cached_property
     def head_text(self) -> str:
-        return _decode(self.head)
+        return decode_text(self.head)
 
     def blocks(self, size: int = 1 << 20) -> Iterator[bytes]:
         """The decompressed content in blocks of about ``size`` bytes."""
@@ -65,7 +65,7 @@ class Source:
             data += block
             if max(len(data), stored) > MAX_TEXT_BYTES:
                 raise self.error(f"it holds over {MAX_TEXT_BYTES >> 30} GB of text, the limit. Export less of it.")
-        return _decode(bytes(data))
+        return decode_text(bytes(data))
 
     @contextmanager
     def plain_file(self) -> Iterator[Path]:
@@ -108,10 +108,6 @@ class Source:
             self.cut_off = True
         if block.tell():
             yield block.getvalue()
-
-
-def _decode(data: bytes) -> str:
-    return decode_text(data).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _plain(file: BinaryIO, size: int) -> Iterator[bytes]:

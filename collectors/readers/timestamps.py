@@ -9,9 +9,9 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from perfscope.collectors.readers.cell_numbers import Floats
 from perfscope.collectors.readers.source import Source
-from perfscope.collectors.readers.text_table import TextTable
+from perfscope.core.reading.columns import Floats
+from perfscope.core.reading.text_table import TextTable
 
 SECOND_NS = 10**9
 HOUR_NS = 3600 * SECOND_NS

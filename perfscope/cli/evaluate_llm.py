@@ -41,6 +41,7 @@ def evaluate_llm(
 
     perfscope evaluate llm SEARCH --llm MODEL --llm-url URL
     """
+    from perfscope.surrogate.llm.spending import spending_json, spending_notes
     from perfscope.views.llm_scores import terminal_scores
     from perfscope.workflows.modelling.evaluate_llm import evaluate_llm as run_evaluation
     from perfscope.workflows.modelling.llm_pools import read_pools
@@ -52,10 +53,10 @@ def evaluate_llm(
     result = run_evaluation(forecaster, pools, limit=limit, seed=seed, progress=say)
     warnings += result.warnings
     if as_json:
-        print_json({"model": llm, **asdict(result), "llm": forecaster.spent.to_json()}, warnings)
+        print_json({"model": llm, **asdict(result), **spending_json([forecaster])}, warnings)
         return
     heading = f"{llm} answered for {result.answered:,} of {result.candidates:,} measured candidates."
     print(terminal_scores(heading, result.scores, terminal_width()))
-    print(f"LLM: {forecaster.spent}")
+    print(*spending_notes([forecaster]))
     for warning in warnings:
         say(warning)

@@ -50,6 +50,7 @@ def rank(
     perfscope rank configs.jsonl --gpu l4 --history a100-cache.json
     perfscope rank configs.jsonl --gpu l4 --measured so-far.jsonl
     """
+    from perfscope.surrogate.llm.spending import spending_json, spending_notes
     from perfscope.views.rank import terminal_ranking
     from perfscope.workflows.searching.rank import rank_files
 
@@ -64,9 +65,9 @@ def rank(
         forecasters=[forecaster] if forecaster else [],
     )
     if as_json:
-        print_json(ranking.to_json() | ({"llm": forecaster.spent.to_json()} if forecaster else {}), ranking.warnings)
+        print_json(ranking.to_json() | spending_json([forecaster]), ranking.warnings)
     else:
-        spent = [f"The LLM: {forecaster.spent}."] if forecaster else []
+        spent = spending_notes([forecaster])
         print(terminal_ranking(ranking.to_json(), [*spent, *ranking.warnings], top=top, width=terminal_width()))
 
 

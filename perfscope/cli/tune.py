@@ -59,6 +59,7 @@ def tune(
     If it is interrupted, the same command carries on.
     """
     from perfscope.surrogate.history import load_history
+    from perfscope.surrogate.llm.spending import spending_json, spending_notes
     from perfscope.views.tune import terminal_tuning
     from perfscope.workflows.searching import tune as tuning
     from perfscope.workflows.searching.benches import replay_bench
@@ -87,9 +88,9 @@ def tune(
         raise typer.Exit(130) from None
     warnings = [*notes, *result.warnings]
     if as_json:
-        print_json(result.to_json() | ({"llm": forecaster.spent.to_json()} if forecaster else {}), warnings)
+        print_json(result.to_json() | spending_json([forecaster]), warnings)
     else:
-        spent = [f"The LLM: {forecaster.spent}."] if forecaster else []
+        spent = spending_notes([forecaster])
         print(terminal_tuning(result.to_json(), [*spent, *warnings], width=terminal_width()))
     if result.to_json()["best"] is None:
         raise typer.Exit(1)

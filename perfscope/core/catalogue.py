@@ -13,9 +13,11 @@ from typing import Any
 
 import msgspec
 
-from perfscope.core.datasheet import from_datasheet, read_datasheet
+from perfscope.core.architectures import architecture_of
+from perfscope.core.datasheet import from_datasheet
 from perfscope.core.errors import InputError
 from perfscope.core.gpu import Gpu
+from perfscope.core.gpu_file import read_gpu_file, with_numbers
 
 GpuChoice = str | PathLike[str] | Gpu | Mapping[str, Any]
 """A name, a specification file, a `Gpu`, or a specification file's keys."""
@@ -44,10 +46,6 @@ SHORT_FORMS = {
     "v100-sxm2": "v100-sxm2-32gb",
 }
 
-# Data sheets that the catalogue draws on list neither of these, and both follow from the architecture.
-_PACKED_FP16_PER_FP32 = {"6.0": 2, "7.0": 2, "7.5": 2, "8.0": 4, "9.0": 2}
-_DOUBLED_FP64_ON_TENSOR_CORES = ("8.0", "9.0", "CDNA 2.0", "CDNA 3.0")
-
 
 @cache
 def catalogue() -> tuple[Gpu, ...]:
@@ -68,7 +66,7 @@ def find_gpu(name: str) -> Gpu:
         return gpu
     path = Path(name)
     if "/" in name or path.suffix.lower() in (".json", ".toml", ".csv") or os.path.isfile(name):  # noqa: PTH113
-        return _from_keys(read_datasheet(path), str(path), path.stem)
+        return _from_keys(read_gpu_file(path), str(path), path.stem)
     raise unknown_gpu(name)
 
 
@@ -106,11 +104,11 @@ def find_in_catalogue(name: str) -> Gpu | None:
 
 def _from_keys(keys: Mapping[str, Any], label: str, default_id: str) -> Gpu:
     base = None
-    if like := keys.get("like"):
+    given = with_numbers(keys, label)
+    if like := given.get("like"):
         base = find_in_catalogue(str(like))
         if base is None:
             raise InputError(f"{label}: like: {unknown_gpu(str(like))}")
-    given = {key: value for key, value in keys.items() if value not in (None, "")}
     name = given.get("name") or given.get("nvml_name") or given.get("id") or default_id
     gpu = from_datasheet({"id": default_id, "name": name, **given}, label, "file", base)
     if gpu.dram_bytes_per_s is None or "fp32" not in gpu.peak_flops_per_s:
@@ -122,12 +120,13 @@ def _from_keys(keys: Mapping[str, Any], label: str, default_id: str) -> Gpu:
 
 
 def _with_implied_peaks(gpu: Gpu) -> Gpu:
+    """Adds the two peaks that data sheets seldom list, and that follow from the architecture."""
     peaks = dict(gpu.peak_flops_per_s)
-    family = gpu.compute_capability or gpu.architecture or ""
-    if family in _PACKED_FP16_PER_FP32:
-        peaks.setdefault("fp16", _PACKED_FP16_PER_FP32[family] * peaks["fp32"])
+    architecture = architecture_of(gpu)
+    if architecture.packed_fp16_per_fp32:
+        peaks.setdefault("fp16", architecture.packed_fp16_per_fp32 * peaks["fp32"])
     full_rate_fp64 = peaks.get("fp64", 0) > 0.4 * peaks["fp32"]
-    if family in _DOUBLED_FP64_ON_TENSOR_CORES and full_rate_fp64:
+    if architecture.doubles_fp64_on_tensor_cores and full_rate_fp64:
         peaks.setdefault("fp64_tc", 2 * peaks["fp64"])
     return msgspec.structs.replace(gpu, peak_flops_per_s=peaks)
 

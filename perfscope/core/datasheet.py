@@ -1,23 +1,16 @@
 """Specifications in data-sheet units: the form of the catalogue and of users' specification files."""
 
-import csv
 import difflib
-import io
-import json
 import math
 import re
-import tomllib
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 
 from perfscope.core.errors import InputError
 from perfscope.core.gpu import Gpu
-from perfscope.core.text import read_text
-
-MAX_FILE_BYTES = 1 << 20
+from perfscope.core.text import encoding_advice
 
 TEXT_FIELDS = {
     "id": "id",
@@ -53,7 +46,8 @@ _PEAKS = {
     "int8_tc_tops": "int8_tc",
     "fp4_tc_tflops": "fp4_tc",
 }
-KEYS = (*TEXT_FIELDS, "compute_capability", *_COUNTS, *_SCALED, *_PEAKS, "like")
+FIGURE_KEYS = (*_COUNTS, *_SCALED, *_PEAKS)
+KEYS = (*TEXT_FIELDS, "compute_capability", *FIGURE_KEYS, "like")
 _COMMENT = re.compile(r"note|source(_\w+)?|nvml_name_seen")
 _LARGEST_FIGURE = 1e6
 """No figure in data-sheet units comes near this; one that does was written in base units."""
@@ -84,45 +78,14 @@ def from_datasheet(row: Mapping[str, Any], label: str, source: Literal["catalogu
     return Gpu(**{**fields, "source": source, "peak_flops_per_s": peaks})
 
 
-def read_datasheet(path: Path) -> dict[str, Any]:
-    """The keys of a specification file: TOML, a JSON object, or CSV with a header and one row."""
-    text = read_text(path, "GPU specification", MAX_FILE_BYTES).strip()
-    try:
-        if text.startswith(("{", "[{", "[\n", "//")):
-            keys = json.loads(text)
-        elif re.search(r"^\s*[\w\"]+\s*=", text, re.MULTILINE) and not text.startswith("sep="):
-            keys = tomllib.loads(text)
-        else:
-            keys = _one_csv_row(text)
-    except (ValueError, csv.Error, RecursionError) as error:
-        raise InputError(f"{path}: not a GPU specification ({error}). See docs/gpus.md for the format.") from error
-    if not isinstance(keys, dict):
-        raise InputError(f"{path}: a GPU specification is one object, not a list. See docs/gpus.md for the format.")
-    return {"_".join(key.lower().split()): value for key, value in keys.items()}
-
-
-def _one_csv_row(text: str) -> dict[str, str]:
-    text = re.sub(r"\Asep=.\s*", "", text)
-    delimiter = max(",;\t", key=text.partition("\n")[0].count)
-    rows = [[cell.strip() for cell in row] for row in csv.reader(io.StringIO(text, newline=None), delimiter=delimiter)]
-    rows = [row for row in rows if any(row)]
-    if len(rows) != 2:
-        raise ValueError(f"expected TOML, JSON, or CSV with a header and one row; found {len(rows)} lines")
-    if any(rows[1][len(rows[0]) :]) or len(rows[1]) < len(rows[0]):
-        raise ValueError(f"the header has {len(rows[0])} cells and the row has {len(rows[1])}")
-    return {key: value for key, value in zip(*rows, strict=False) if key}
-
-
 def _figure(label: str, key: str, value: Any) -> float:
     try:
         number = math.nan if isinstance(value, bool) else float(value)
     except (TypeError, ValueError, OverflowError):
         number = math.nan
     if not 1 / _LARGEST_FIGURE < number < _LARGEST_FIGURE:
-        raise InputError(
-            f"{label}: {key} is {str(value)[:40]!r}. Write a positive number in the unit that the key names, "
-            "with a point for decimals and no thousands separator."
-        )
+        advice = encoding_advice(str(value)) or "Write a positive number in the unit that the key names."
+        raise InputError(f"{label}: {key} is {str(value)[:40]!r}. {advice}")
     return number
 
 

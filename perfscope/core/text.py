@@ -1,48 +1,50 @@
 """Text as people and tools save it."""
 
-import codecs
+import json
 from pathlib import Path
 
 from perfscope.core.errors import InputError, os_reason
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_UNREADABLE = "\ufffd"
 _ARCHIVES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
-def guess_encoding(head: bytes) -> str:
-    """The encoding of a file that starts with ``head``: by its byte order mark, or by UTF-16's alternate zeros."""
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    sample = head[:512]
-    even, odd = sample[0::2].count(0), sample[1::2].count(0)
-    if max(even, odd) > 0.4 * len(sample) and min(even, odd) < 0.05 * len(sample):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return "utf-8"
-
-
 def decode_text(data: bytes) -> str:
-    """Decode a whole file. Bytes that fit no character become U+FFFD, so they can never turn into digits."""
-    return data.decode(guess_encoding(data), errors="replace")
+    """UTF-8, UTF-16 or UTF-32, with or without a byte order mark, as text with ``\\n`` line ends.
+
+    Bytes that fit no character become U+FFFD, so they can never turn into digits. Libraries that also guess code pages
+    misread short tables without a word: both chardet and charset-normalizer made a letter of the euro sign in a price.
+    """
+    return data.decode(json.detect_encoding(data), errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def plain_text(data: bytes) -> str:
+    """As `decode_text`, without the no-break spaces and stray byte order marks of pasted or joined files."""
+    return decode_text(data).replace("\u00a0", " ").replace("\ufeff", "")
+
+
+def encoding_advice(text: str) -> str:
+    """What to do about a value that `decode_text` could not read whole; empty for any other."""
+    return "Save the file as UTF-8 (in Excel, as CSV UTF-8)." if _UNREADABLE in text else ""
 
 
 def read_text(path: Path, what: str, max_bytes: int, advice: str = "Check that this is the right file.") -> str:
-    """A user's file, with plain line ends and spaces. ``what`` names its kind; ``advice`` is for one too big."""
+    """A user's file as `plain_text`. ``what`` names its kind; ``advice`` is for one too big."""
+    data = read_start(path, what, max_bytes + 1)
+    if len(data) > max_bytes:
+        raise InputError(f"{path}: a {what} is at most {max_bytes >> 20} MB. {advice}")
+    return plain_text(data)
+
+
+def read_start(path: Path, what: str, size_bytes: int) -> bytes:
+    """At most that much of a user's file, which must be no spreadsheet. It is opened once, so a pipe will do."""
     try:
         with path.open("rb") as file:
-            data = file.read(max_bytes + 1)
+            data = file.read(size_bytes)
     except OSError as error:
         raise InputError(f"{path}: cannot read this {what}: {os_reason(error)}. Check the path.") from error
     except ValueError as error:
         raise InputError(f"{str(path)!a:.80} cannot be the name of a {what}. Check the path.") from error
-    if len(data) > max_bytes:
-        raise InputError(f"{path}: a {what} is at most {max_bytes >> 20} MB. {advice}")
     if data.startswith(_ARCHIVES):
         raise InputError(f"{path} is a spreadsheet or an archive. Save the {what} as text.")
-    return decode_text(data).replace("\r\n", "\n").replace("\r", "\n").replace("\u00a0", " ")
+    return data

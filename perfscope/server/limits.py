@@ -1,5 +1,6 @@
 """What one request may hold, and reading its body within that."""
 
+import json
 from typing import TypeVar
 
 import msgspec
@@ -8,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 
 from perfscope.core.errors import InputError
-from perfscope.core.text import decode_text, guess_encoding
+from perfscope.core.text import decode_text
 
 MAX_BODY_BYTES = 64 << 20
 MAX_DEPTH = 32
@@ -42,7 +43,7 @@ async def read_body(request: Request) -> bytes:
 
 def parse(body: bytes, form: type[T]) -> T:
     """An empty body is an empty object."""
-    if guess_encoding(body[:512]) != "utf-8":
+    if json.detect_encoding(body) != "utf-8":
         body = decode_text(body).encode()
     _check_shape(body)
     try:

@@ -24,10 +24,10 @@ from perfscope.core.errors import InputError, PerfscopeError
 from perfscope.models.forecaster import Setting
 from perfscope.server.replies import json_text
 from perfscope.surrogate.candidates import read_candidates
-from perfscope.surrogate.forecaster import Forecaster
+from perfscope.surrogate.forecaster import CandidateForecaster
 from perfscope.surrogate.history import load_history
 from perfscope.surrogate.inputs import outcomes_of
-from perfscope.surrogate.llm.forecaster import LlmForecaster
+from perfscope.surrogate.llm.spending import spending_json, spending_notes
 from perfscope.views.diff import markdown_diff
 from perfscope.views.markdown import markdown_report
 from perfscope.views.move import terminal_move
@@ -55,7 +55,7 @@ Top = Annotated[int, Field(ge=1, le=100, description="How many rows to show.")]
 AsJson = Annotated[bool, Field(description="Return everything as JSON in SI units. It can be very long.")]
 
 
-def create_server(forecasters: Sequence[Forecaster] = ()) -> MCPServer:
+def create_server(forecasters: Sequence[CandidateForecaster] = ()) -> MCPServer:
     server = _Server("perfscope", instructions=_INSTRUCTIONS, version=__version__, log_level="WARNING")
     tools = _Tools(forecasters)
     for tool in (tools.report, tools.diff, tools.predict, tools.rank):
@@ -80,7 +80,7 @@ class _Server(MCPServer):
 
 
 class _Tools:
-    def __init__(self, forecasters: Sequence[Forecaster]) -> None:
+    def __init__(self, forecasters: Sequence[CandidateForecaster]) -> None:
         self._forecasters = forecasters
 
     def report(
@@ -192,10 +192,9 @@ class _Tools:
             given, gpu, rows, objective=objective, forecasters=self._forecasters, measured=outcomes, folders=folders
         )
         result, warnings = ranking.to_json(), [*unread, *ranking.warnings]
-        llms = [one for one in self._forecasters if isinstance(one, LlmForecaster)]
         if as_json:
-            return _json(result | {one.name: one.spent.to_json() for one in llms}, warnings)
-        return terminal_ranking(result, [*(f"The LLM: {one.spent}." for one in llms), *warnings], top=top, width=_WIDTH)
+            return _json(result | spending_json(self._forecasters), warnings)
+        return terminal_ranking(result, [*spending_notes(self._forecasters), *warnings], top=top, width=_WIDTH)
 
 
 def _path(text: str) -> Path:

@@ -14,10 +14,10 @@ from perfscope.server import answers, bodies, limits
 from perfscope.server.limits import check_count
 from perfscope.server.open_searches import OpenSearches
 from perfscope.surrogate.candidates import candidates_of
-from perfscope.surrogate.forecaster import Forecaster
+from perfscope.surrogate.forecaster import CandidateForecaster
 from perfscope.surrogate.history import history_of
 from perfscope.surrogate.inputs import outcomes_of
-from perfscope.surrogate.llm.forecaster import LlmForecaster
+from perfscope.surrogate.llm.spending import spending_json
 from perfscope.workflows.forecasting.inline import InlineGpu, inline_entries, inline_gpus
 from perfscope.workflows.forecasting.predict import predict_entries
 from perfscope.workflows.searching import searches
@@ -41,7 +41,7 @@ class Route:
 
 
 class Api:
-    def __init__(self, forecasters: Sequence[Forecaster]) -> None:
+    def __init__(self, forecasters: Sequence[CandidateForecaster]) -> None:
         self._forecasters = forecasters
         self._searches = OpenSearches(forecasters)
 
@@ -156,7 +156,7 @@ class Api:
         return self._searches.use(id, lambda search: {**action(search), **self._spent(), "warnings": search.warnings})
 
     def _spent(self) -> dict[str, Any]:
-        return {one.name: one.spent.to_json() for one in self._forecasters if isinstance(one, LlmForecaster)}
+        return spending_json(self._forecasters)
 
 
 def _one_gpu(choice: InlineGpu) -> tuple[Gpu, list[str]]:

@@ -14,8 +14,8 @@ from perfscope.core.errors import InputError
 from perfscope.core.fields import convert
 from perfscope.core.json_lines import json_values
 from perfscope.core.ops import Op
-from perfscope.core.text import read_text
-from perfscope.surrogate.files import read_unpacked, text_of
+from perfscope.core.text import plain_text, read_text
+from perfscope.surrogate.files import read_unpacked
 from perfscope.surrogate.params import rows_of
 
 MAX_CANDIDATES = 1_000_000
@@ -34,21 +34,26 @@ _FORMS = {
 
 
 def candidates_of(items: Iterable[Mapping[str, Any] | Candidate]) -> list[Candidate]:
-    """It reads no file, so the items may come from anyone."""
+    """Checked candidates from Python values. It reads no file, so the items may come from anyone."""
     if isinstance(items, str | bytes | Mapping | Candidate | PathLike) or not isinstance(items, Iterable):
         raise InputError('The candidates are a list, like [{"id": "a", "params": {"tile": 4}}].')
     return _checked(((f"Candidate {number}", item) for number, item in enumerate(rows_of(items), 1)), None)
 
 
 def read_candidates(path: str | PathLike[str]) -> list[Candidate]:
-    """A candidate's ``file`` is relative to this one."""
+    """Checked candidates from a JSON Lines file. A candidate's ``file`` is relative to that one."""
     path = Path(path)
 
     @cache
     def source(name: str) -> str:
         return read_text(path.parent / name, "source file", MAX_SOURCE_BYTES)
 
-    text = text_of(read_unpacked(path, "list of candidates"))
+    return candidates_in(read_unpacked(path, "list of candidates"), path, source)
+
+
+def candidates_in(data: bytes, path: Path, source: Callable[[str], str]) -> list[Candidate]:
+    """The candidates in the content of the file ``path``. ``source`` gives the text of a candidate's ``file``."""
+    text = plain_text(data)
     if candidates := _checked(json_values(text, path, "candidate", _DOCS), source):
         return candidates
     raise InputError(f"{path} has no candidates. Write one a line: see {_DOCS}.")
@@ -101,7 +106,9 @@ def _with_source(item: Mapping[str, Any], source: Callable[[str], str] | None) -
         raise InputError("file works only on the command line. Give the text as source.")
     if not isinstance(name, str) or "\0" in name or fields.get("source") is not None:
         raise InputError("file is the path of the source, and replaces source. Give one of the two.")
-    return ({"language": "python"} if name.endswith(".py") else {}) | fields | {"source": source(name)}
+    if name.endswith(".py"):
+        fields.setdefault("language", "python")
+    return fields | {"source": source(name)}
 
 
 def _tidied(item: Mapping[str, Any]) -> dict[str, Any]:
@@ -121,13 +128,17 @@ def _tidied(item: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _whole(size: Any) -> Any:
+    """32 for 32.0, in a size or in a list of them."""
     if isinstance(size, list):
-        return [int(one) if type(one) is float and one.is_integer() else one for one in size]
-    return _whole([size])[0]
+        return [_whole(one) for one in size]
+    return int(size) if type(size) is float and size.is_integer() else size
 
 
 def _builtin(value: Any) -> Any:
-    return value.to_dict() if isinstance(value, Op) else value.tolist() if hasattr(value, "tolist") else value
+    """An op or a NumPy value in Python's own types."""
+    if isinstance(value, Op):
+        return value.to_dict()
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _problem(error: msgspec.ValidationError, fields: Mapping[str, Any]) -> str:
@@ -143,8 +154,9 @@ def _problem(error: msgspec.ValidationError, fields: Mapping[str, Any]) -> str:
     said = said[0].lower() + said[1:]
     if "unknown field" in said and not field:
         return f"{said}. The fields are {', '.join(Candidate.__struct_fields__)}; tuning parameters go in params."
-    form = f"{_FORMS[field]}: see" if field in _FORMS else "See"
-    return f"{field}{': ' * bool(field)}{said}. {form} {_DOCS}."
+    problem = f"{field}: {said}" if field else said
+    advice = f"{_FORMS[field]}: see {_DOCS}" if field in _FORMS else f"See {_DOCS}"
+    return f"{problem}. {advice}."
 
 
 def _check(candidate: Candidate) -> None:

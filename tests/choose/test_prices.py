@@ -2,8 +2,8 @@
 
 import pytest
 
+from perfscope.collectors.prices import read_prices
 from perfscope.core.errors import InputError
-from perfscope.workflows.choosing.prices import read_prices
 
 CSV = "gpu,price_per_hour\nh100-sxm,4.44\nl4,0.5\n"
 
@@ -62,13 +62,13 @@ def test_a_specification_file_is_found_beside_the_prices(read, tmp_path):
         ("gpu,price_per_hour\n", "no usable price"),
         ("gpu,price_per_month\nl4,300\n", "not a price for an hour"),
         ("gpu,price,spot price\nl4,1,0.4\n", "Keep one"),
-        ("gpu,price\nl4,0,50\n", "line 2 has more cells"),
-        ('gpu,price\nl4,"1,250"\n', "may be 1.25 or 1250"),
+        ("gpu,price\nl4,0,50\n", "line 2 does not have the header's 2 cells, but 3. Quote"),
+        ('gpu,price\nl4,"1,250"\n', "line 2: .1,250. is ambiguous: it may mean 1.25 or 1250"),
         ("gpu,price\nl4,$1\nt4,€1\n", "EUR and USD"),
         ("gpu,price\nl4,-1\n", "above 0"),
         ("gpu,price\nl4,300/month\n", "for one hour"),
         ("gpu,price,gpus\nl4,1,0\n", "whole number"),
-        ('{"l4": NaN}', "above 0"),
+        ('{"l4": NaN}', "l4 has no price"),
         ('{"l4": 1, "l4": 2}', "repeated"),
         ('{"l4": 1', "not valid JSON"),
         (b"PK\x03\x04", "Save the price file as text"),

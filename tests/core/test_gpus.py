@@ -79,12 +79,12 @@ def test_the_example_specification_starts_from_a_known_card():
     [
         ("bw_gb = 1", "Did you mean bw_gbs"),
         ("bw_gbs = 1000", "needs bw_gbs and fp32_tflops"),
-        ('like = "h100"\nbw_gbs = "3,350"', "no thousands separator"),
+        ('like = "h100"\nbw_gbs = "3,350"', "may mean 3.35 or 3350"),
         ('like = "h100"\nbw_gbs = 3.35e12', "unit that the key names"),
         ('like = "h100"\nbw_gbs = 1e-300', "positive number"),
         ('like = "h100"\nsm_count = 1.5', "whole number"),
         ('like = "nothing"', "not a GPU that perfscope knows"),
-        ("{", "not a GPU specification"),
+        ("{", "not valid JSON"),
         ("", "not a GPU specification"),
     ],
 )

@@ -9,6 +9,7 @@ import tarfile
 import threading
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 from urllib.parse import unquote
 
 import pytest
@@ -76,7 +77,7 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture(autouse=True)
 def direct(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(download, "PAUSES_S", (0, 0))
+    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda seconds: None))
 
 
 @pytest.fixture
@@ -115,7 +116,7 @@ class TestDownloads:
     def test_a_broken_fetch_stores_nothing_and_resumes(self, server):
         server.faults[f"/lab/data/c0ffee/{TEST}"] = [404]
         assert "status 404" in str(outcome(mirror=server.url).error)
-        assert store.stored_names() == []
+        assert (store.stored_names(), server.asked[f"/lab/data/c0ffee/{TEST}"]) == ([], 1)
         assert outcome(mirror=server.url).state == "converted"
         assert server.asked[f"/lab/data/c0ffee/{TRAIN}"] == 1
 
@@ -139,6 +140,17 @@ class TestDownloads:
         monkeypatch.setattr(store, "FORMAT", store.FORMAT + 1)
         with pytest.raises(UnavailableError, match="is in format"):
             load()
+
+
+def test_an_answer_is_read_only_up_to_the_pinned_size(server):
+    server.files["/long"] = bytes(4 << 20)
+    assert 10 < len(download._get(f"{server.url}/long", 10)) < 1 << 20
+
+
+def test_a_fault_that_does_not_pass_is_named(server):
+    server.faults["/lab/data/c0ffee/LICENSE"] = [503] * 3
+    with pytest.raises(UnavailableError, match="status 503"):
+        download.download(pinned("LICENSE", FILES["LICENSE"]), server.url)
 
 
 def test_a_wheel_is_found_through_the_index(server):
@@ -192,7 +204,7 @@ def test_offline_the_command_says_so_once():
         closed.bind(("127.0.0.1", 0))
         done = perfscope("datasets", "fetch", "--mirror", f"http://127.0.0.1:{closed.getsockname()[1]}")
     assert done.returncode == 3
-    assert done.stderr.count("cannot reach 127.0.0.1") == 1
+    assert done.stderr.count("cannot reach 127.0.0.1") == done.stderr.count("connection refused") == 1
     assert "--from DIR" in done.stderr
 
 

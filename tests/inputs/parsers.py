@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import perfscope
 from perfscope.collectors.model_configs.sources import read_config
+from perfscope.collectors.prices import read_prices
 from perfscope.collectors.readers import read_file
 from perfscope.collectors.source.jitlink import compile_ptx
 from perfscope.collectors.source.ptx.emulation import emulate
@@ -21,7 +22,6 @@ from perfscope.surrogate.candidates import read_candidates
 from perfscope.surrogate.history import read_history
 from perfscope.surrogate.llm.comments import without_comments
 from perfscope.surrogate.llm.replies import read_reply
-from perfscope.workflows.choosing.prices import read_prices
 from perfscope.workflows.forecasting.op_list import read_entries
 from tests.rank.test_history import FORMS
 from tests.readers import kineto_traces as traces
@@ -119,7 +119,7 @@ PARSERS = {
     "candidates": Parser(read_candidates, [CANDIDATES]),
     "history": Parser(read_history, list(FORMS.values())),
     "ops": Parser(read_entries, [_example("ops.jsonl")]),
-    "specification": Parser(lambda path: find_gpu(str(path)), [_example("gpu.toml"), '{"like": "l4", "bw_gbs": 9}']),
+    "specification": Parser(lambda path: find_gpu(str(path)), [_example("gpu.toml"), '{"like": "l4", "bw_gbs": 900}']),
     "prices": Parser(
         read_prices, ["gpu,price_per_hour,gpus,available\nh100,4.44,,\n8x l4,0.11,8,40\n", '{"h100": 4.44, "l4": 0.1}']
     ),

@@ -90,8 +90,11 @@ def test_a_metric_that_no_column_needs_can_settle_the_locale(load):
 @pytest.mark.parametrize(
     ("metrics", "message"),
     [
-        ([(DURATION, "us", "1.250")], r'"1.250", which is ambiguous: it may mean 1.25 or 1250.*LC_ALL=C'),
-        ([(DURATION, "us", "1.250"), ("A", "%", "1.5"), ("B", "%", "2,5")], r'both "1.5" and "2,5"'),
+        ([(DURATION, "us", "1.250")], r"'1.250' is ambiguous: it may mean 1.25 or 1250.*LC_ALL=C"),
+        (
+            [(DURATION, "us", "1.250"), ("A", "%", "1.5"), ("B", "%", "2,5")],
+            r"points .'1.5'. and decimal commas .'2,5'",
+        ),
         ([(DURATION, "", "12")], "unit"),
         ([(DURATION, "us", "12-Mar")], "not a number"),
     ],

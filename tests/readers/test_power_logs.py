@@ -143,7 +143,7 @@ def test_a_gap_is_flagged(tmp_path):
     [
         (log("6/16/2025 14:00, 50.00"), "have no seconds"),
         (log("soon, 50.00"), "cannot read the time 'soon'"),
-        (log("0;1.234", header="index;power.draw"), "'1.234' is a decimal mark or separates thousands"),
+        (log("0;1.234", header="index;power.draw"), "line 2, column power.draw: '1.234' is ambiguous"),
         (log("0;1.5", "0;2,5", header="index;power.draw"), "mixes decimal points"),
         (log("0, 5 hp", header="index, power.draw"), "unknown unit 'hp'"),
         (log(*["2025/06/16 14:00:00, 50.00"] * 4), "several GPUs or rounded times"),

@@ -5,26 +5,38 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from huggingface_hub import constants
 
 from perfscope.collectors.model_configs import sources as llm_config
 from perfscope.collectors.model_configs.sources import read_config
 from perfscope.core.errors import InputError, UnavailableError
 from perfscope.workflows.forecasting.llm import LlmWorkload
 from tests.serving.configs import LLAMA_8B
+from tests.support import perfscope
 
 PATH = "/owner/model/resolve/main/config.json"
 BODY = json.dumps(LLAMA_8B).encode()
 
 
 class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
+    def do_HEAD(self):
         self.server.asked.append((self.path, self.headers.get("Authorization")))
         status, answer = self.server.answers.get(self.path, (404, b""))
+        body = b"" if status == 307 else answer
         self.send_response(status)
         if status == 307:
             self.send_header("Location", answer)
+        if not body.startswith(b"<html>"):
+            self.send_header("X-Repo-Commit", "c0ffee" + "0" * 34)
+            self.send_header("ETag", f'"{len(body)}"')
+        self.send_header("Content-Length", str(len(body)))
+        if status == 307 and answer.startswith("http"):
+            self.send_header("X-Linked-Size", str(len(BODY)))
         self.end_headers()
-        self.wfile.write(b"" if status == 307 else answer)
+        return body
+
+    def do_GET(self):
+        self.wfile.write(self.do_HEAD())
 
     def log_message(self, *_):
         pass
@@ -50,9 +62,12 @@ def serve():
 @pytest.fixture
 def hub(serve, monkeypatch):
     server = serve()
-    monkeypatch.setenv("HF_ENDPOINT", server.url + "/")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.delenv("HF_HUB_OFFLINE")
+    monkeypatch.setattr(constants, "ENDPOINT", server.url)
+    monkeypatch.setattr(
+        constants, "HUGGINGFACE_CO_URL_TEMPLATE", server.url + "/{repo_id}/resolve/{revision}/{filename}"
+    )
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     return server
 
 
@@ -114,7 +129,8 @@ def test_the_token_follows_redirects_only_on_the_same_server(hub, serve, tmp_pat
         ((401, b""), InputError, "HF_TOKEN"),
         ((404, b""), InputError, "has no config.json"),
         ((503, b""), UnavailableError, "status 503"),
-        ((200, b"<html>Sign in</html>"), InputError, "not JSON"),
+        ((200, b"<html>Sign in</html>"), UnavailableError, "Check the connection"),
+        ((200, b"Sign in"), InputError, "not JSON"),
     ],
 )
 def test_the_hubs_refusals_say_what_to_do(hub, tmp_path, answer, error, said):
@@ -123,8 +139,32 @@ def test_the_hubs_refusals_say_what_to_do(hub, tmp_path, answer, error, said):
         read_config("owner/model", tmp_path)
 
 
+def test_the_command_follows_the_variables_and_prints_only_its_answer(hub, monkeypatch):
+    hub.answers = {PATH: (200, BODY)}
+    monkeypatch.setenv("HF_ENDPOINT", hub.url + "/")
+    monkeypatch.delenv("HF_HUB_OFFLINE")
+    done = perfscope("predict", "llm", "owner/model", "--gpu", "h100-sxm", "--json")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert (PATH, None) in hub.asked
+
+
+def test_a_file_over_the_limit_is_not_downloaded(hub, tmp_path, monkeypatch):
+    hub.answers = {PATH: (200, BODY)}
+    monkeypatch.setattr(llm_config, "MAX_CONFIG_BYTES", 10)
+    with pytest.raises(InputError, match="is over"):
+        read_config("owner/model", tmp_path)
+    assert len(hub.asked) == 1
+
+
+def test_a_broken_token_is_not_shown(hub, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "made\u2011up")
+    with pytest.raises(UnavailableError, match="HF_TOKEN") as refusal:
+        read_config("owner/model", tmp_path)
+    assert "made" not in str(refusal.value)
+
+
 def test_offline_only_the_cache_is_used(hub, tmp_path, monkeypatch):
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     with pytest.raises(UnavailableError, match="HF_HUB_OFFLINE"):
         read_config("owner/model", tmp_path)
     cached = tmp_path / "huggingface/hub/models--owner--model"

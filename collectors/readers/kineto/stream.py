@@ -5,6 +5,7 @@ whatever the key order or layout. A piece that does not decode is walked event b
 """
 
 import codecs
+import json
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -15,7 +16,6 @@ import msgspec
 from perfscope.collectors.readers.kineto.events import Event
 from perfscope.collectors.readers.kineto.repair import repair
 from perfscope.collectors.readers.source import Source
-from perfscope.core.text import guess_encoding
 
 PIECE_BYTES = 1 << 18
 MAX_EVENT_BYTES = 16 << 20
@@ -203,7 +203,7 @@ def _closing_brace(text: bytes, start: int, stop: int) -> int:
 
 
 def _utf8_blocks(source: Source) -> Iterator[bytes]:
-    blocks, encoding = source.blocks(PIECE_BYTES), guess_encoding(source.head)
+    blocks, encoding = source.blocks(PIECE_BYTES), json.detect_encoding(source.head)
     if encoding.startswith("utf-8"):
         return blocks
     return (text.encode() for text in codecs.iterdecode(blocks, encoding, errors="replace"))

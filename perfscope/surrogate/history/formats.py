@@ -7,7 +7,8 @@ import msgspec
 
 from perfscope.core.errors import InputError
 from perfscope.core.json_lines import json_start, json_values
-from perfscope.surrogate.files import read_unpacked, text_of
+from perfscope.core.text import plain_text
+from perfscope.surrogate.files import read_unpacked
 from perfscope.surrogate.history.records import DOCS, Record, Recording
 from perfscope.surrogate.history.rows import records_of
 from perfscope.surrogate.history.tuners import read_tuner_file
@@ -31,7 +32,7 @@ def _recording(path: Path) -> Recording:
     data = read_unpacked(path, "file of measurements")
     if data.startswith(b"SQLite format 3\0"):
         return _stored_search(path)
-    text = text_of(data)
+    text = plain_text(data)
     start = json_start(text)
     if start is None:
         return Recording([])

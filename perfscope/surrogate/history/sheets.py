@@ -4,12 +4,13 @@ import math
 import re
 from pathlib import Path
 
-from perfscope.collectors.locale_numbers import readings
-from perfscope.collectors.readers.cell_numbers import SECONDS, Numbers
 from perfscope.collectors.readers.source import Source
-from perfscope.collectors.readers.text_table import Layout, TextTable, check_ending, merge_alike, plain
 from perfscope.core.candidate import Value
 from perfscope.core.errors import InputError
+from perfscope.core.reading.columns import SECONDS, Numbers, is_number
+from perfscope.core.reading.numbers import is_blank, readings
+from perfscope.core.reading.text_table import Layout, TextTable, check_ending
+from perfscope.core.reading.user_table import check_distinct, check_rows_fit, find_table
 from perfscope.surrogate.history.records import Record, Recording, outcome_of, positive
 from perfscope.surrogate.history.rows import MAX_ROWS
 from perfscope.surrogate.history.tuners import is_energy
@@ -20,8 +21,10 @@ _READING = re.compile(r"(time|energy|cost)(?:[_ -](s|ms|us|ns|j|mj|uj))?")
 _HINT = re.compile(r"time|energy", re.I)
 _LAYOUT = Layout(_HINT, lambda table: len(table.names) > 1 and any(map(_READING.fullmatch, table.names)))
 _LABELS = ("", "id", "gpu", "status", "failed")
-_WORKED = ("", "ok", "correct", "valid", "success", "succeeded", "pass", "passed", "complete", "completed", "done")
-_BLANKS = ("", "-", "--", "na", "n/a", "#n/a", "[n/a]", "nan", "null", "none", "inf", "infinity")
+_WORKED = ("ok", "correct", "valid", "success", "succeeded", "pass", "passed", "complete", "completed", "done")
+_MARKED_NUMBER = re.compile(r"-?\d{1,20}[., ][\d., ]{0,40}")
+_TOTAL = re.compile(r"(grand )?totals?:?|sum|average|mean", re.I)
+_NEVER_FINISHED = ("inf", "infinity")
 _FAILURE = re.compile(r"fail|error|invalid|timeout|incorrect|correctness|wrong|compile|runtime|crash|prune|oom", re.I)
 
 
@@ -29,22 +32,19 @@ def read_sheet(text: str, path: Path) -> Recording | None:
     """``None`` if there is no such table in the text."""
     if text.count("\n") > MAX_ROWS:
         raise InputError(f"{path}: it has over {MAX_ROWS:,} lines, the limit. Keep those of this kernel.")
-    tables = merge_alike(_LAYOUT.tables(re.sub(r"(?m)^[ \t]*#(?!.*[,;\t](?i:time|energy)).*", "", text)))
-    if not tables:
+    table = find_table(text, path, _LAYOUT)
+    if table is None:
         return None
-    source, table = Source(path), tables[0]
-    if len(tables) > 1:
-        raise source.error("it holds tables with different headers. Save each in a file of its own.")
-    ending = check_ending(text, tables, cut_off=False)
-    if table.strays:
-        raise source.error(f"line {min(table.strays):,} does not have the header's {len(table.names)} cells. Mend it.")
-    names = _names_as_written(text, table)
+    source = Source(path)
+    ending = check_ending(text, [table], cut_off=False)
+    check_rows_fit(table, path)
+    _check_no_total(table, source)
+    names = _names_as_written(table)
     _name_readings(table, source)
-    if repeated := [name for name in names if name and names.count(name) > 1]:
-        raise source.error(f"it has two columns for {repeated[0]!r}. Remove one.")
-    numbers = Numbers(source, table, _UNITS)
+    check_distinct(names, path)
+    numbers = Numbers(path, table, _UNITS)
     times, energies, costs = (_readings(name, table, numbers, source) for name in _UNITS)
-    columns = {names[index]: _values(table, index, numbers.mark) for index in _parameters(table)}
+    columns = {names[index]: _values(table, index, numbers) for index in _parameters(table)}
     if not columns and "id" not in table.names:
         raise source.error("it has no column for a parameter. Put one for each before the time.")
     statuses, gpus, ids = _statuses(table), table.cells("gpu"), table.cells("id")
@@ -55,7 +55,7 @@ def read_sheet(text: str, path: Path) -> Recording | None:
         Record(
             {name: values[row] for name, values in columns.items() if values[row] != ""},
             outcome_of(times[row], energies[row], statuses[row]),
-            gpus[row] or None,
+            None if is_blank(gpus[row]) else gpus[row],
             ids[row] or None,
             costs[row],
         )
@@ -64,12 +64,16 @@ def read_sheet(text: str, path: Path) -> Recording | None:
     return Recording(records, [] if ending.complete else ["its last line is cut off, and was left out."])
 
 
-def _names_as_written(text: str, table: TextTable) -> list[str]:
+def _check_no_total(table: TextTable, source: Source) -> None:
+    """A spreadsheet's last row would pass for a configuration. A parameter may be "sum", but not below numbers."""
+    first_cells = [row[0] for row in table.rows]
+    if len(first_cells) > 1 and _TOTAL.fullmatch(first_cells[-1]) and all(map(is_number, first_cells[:-1])):
+        raise source.error(f"line {table.line_numbers[-1]:,} is a total, not a measurement. Remove it.")
+
+
+def _names_as_written(table: TextTable) -> list[str]:
     """The table's names are in lower case, but a parameter's name is a macro's."""
-    header = re.compile("".join(f"(?>{'.*?' * bool(name)}({re.escape(name)}))" for name in table.names), re.I)
-    above = plain(text).split("\n", table.line_numbers[0] - 1)[:-1] if table.rows else []
-    match = next(filter(None, map(header.match, reversed(above))), None)
-    return list(match.groups() if match else table.names)
+    return [heading[: len(name)] for heading, name in zip(table.headings, table.names, strict=True)]
 
 
 def _name_readings(table: TextTable, source: Source) -> None:
@@ -91,16 +95,23 @@ def _name_readings(table: TextTable, source: Source) -> None:
 def _readings(name: str, table: TextTable, numbers: Numbers, source: Source) -> list[float | None]:
     values = numbers.column(name, _UNITS[name]).tolist()
     for line, cell, value, status in zip(table.line_numbers, table.cells(name), values, _statuses(table), strict=True):
-        if math.isnan(value) and not status and cell.lower() not in _BLANKS:
+        if math.isnan(value) and not (status or is_blank(cell) or cell.lower() in _NEVER_FINISHED):
             raise source.error(f"line {line:,}: the {name} is {cell!r:.40}. Give a number, or nothing for a failure.")
     return [positive(value) for value in values]
 
 
 def _statuses(table: TextTable) -> list[str | None]:
     """Why each row failed, which some tools write in the place of the time."""
-    failed = ["" if cell.lower() in ("0", "false", "no", *_BLANKS) else cell for cell in table.cells("failed")]
+    failed = ["" if cell.lower() in ("0", "false", "no") or is_blank(cell) else cell for cell in table.cells("failed")]
     return [
-        why or (status if status.lower() not in _WORKED else time if _FAILURE.search(time) else None)
+        why
+        or (
+            status
+            if not is_blank(status) and status.lower() not in _WORKED
+            else time
+            if _FAILURE.search(time)
+            else None
+        )
         for why, status, time in zip(failed, table.cells("status"), table.cells("time"), strict=True)
     ]
 
@@ -116,10 +127,13 @@ def _parameters(table: TextTable) -> list[int]:
     return before + [index for index in after if not any(re.search(r"\d[.,:]\d", row[index]) for row in table.rows)]
 
 
-def _values(table: TextTable, index: int, mark: str) -> list[Value]:
+def _values(table: TextTable, index: int, numbers: Numbers) -> list[Value]:
+    """A parameter may be text that only looks like a number, as "1,2" does among decimal points."""
     cells = [row[index] for row in table.rows]
-    known = {cell: plain_value(cell) for cell in set(cells)}
-    for cell in known:
-        if re.fullmatch(r"\d[\d., ]{0,40}", cell) and not cell.isdigit() and mark in (numbers := readings(cell)):
-            known[cell] = plain_value(numbers[mark])
+    known = {cell: plain_value(cell) for cell in dict.fromkeys(cells)}
+    mark = numbers.mark.proved or (None if table.delimiter == ";" else ".")
+    for cell in filter(_MARKED_NUMBER.fullmatch, known):
+        number = readings(cell).get(mark) if mark else numbers.read(table.names[index], cell)
+        if number is not None:
+            known[cell] = plain_value(number)
     return [known[cell] for cell in cells]

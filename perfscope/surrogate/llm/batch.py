@@ -13,8 +13,8 @@ from perfscope.surrogate.llm import refusals
 from perfscope.surrogate.llm.address import NO_KEY, Address
 from perfscope.surrogate.llm.dialect import Dialect
 from perfscope.surrogate.llm.limits import Limits
-from perfscope.surrogate.llm.question import Spent
 from perfscope.surrogate.llm.replies import Reply, read_reply
+from perfscope.surrogate.llm.spending import Spent
 
 _RETRIES = 2
 _RATE_LIMIT_RETRIES = 6

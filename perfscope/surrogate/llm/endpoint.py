@@ -12,7 +12,8 @@ from perfscope.surrogate.llm.batch import Batch, Link
 from perfscope.surrogate.llm.cache import Cache, key_of
 from perfscope.surrogate.llm.dialect import Dialect
 from perfscope.surrogate.llm.limits import Limits
-from perfscope.surrogate.llm.question import Answers, Question, Spent
+from perfscope.surrogate.llm.question import Answers, Question
+from perfscope.surrogate.llm.spending import Spent
 
 _FIRST_REST_S = 120.0
 _LONGEST_REST_S = 3600.0

@@ -14,12 +14,13 @@ import numpy as np
 from perfscope.core.candidate import Candidate
 from perfscope.core.errors import InputError
 from perfscope.core.home import home_folder
-from perfscope.surrogate.forecaster import Evidence, Floats, Opinions
+from perfscope.surrogate.forecaster import Floats, Opinions, SearchEvidence
 from perfscope.surrogate.llm import bins, prompt
 from perfscope.surrogate.llm.cache import FILE_NAME, Cache
 from perfscope.surrogate.llm.limits import Limits
-from perfscope.surrogate.llm.question import Answers, Model, Question, Spent, fingerprint
+from perfscope.surrogate.llm.question import Answers, Model, Question, fingerprint
 from perfscope.surrogate.llm.recalibration import Recalibration
+from perfscope.surrogate.llm.spending import Spent
 
 _TOO_LONG = f"Source of over {prompt.MAX_SOURCE_CHARACTERS:,} characters is not shown to the LLM."
 
@@ -57,7 +58,7 @@ class LlmForecaster:
     def spent(self) -> Spent:
         return self.model.spent
 
-    def answer(self, candidates: Sequence[Candidate], evidence: Evidence) -> Answers:
+    def answer(self, candidates: Sequence[Candidate], evidence: SearchEvidence) -> Answers:
         """The model's own distributions, not recalibrated, against ``evidence.reference``."""
         questions = [Question(candidate, evidence) for candidate in candidates]
         fitting = [place for place, question in enumerate(questions) if not prompt.too_long(question)]
@@ -72,7 +73,7 @@ class LlmForecaster:
         warnings = [*answers.warnings, *[_TOO_LONG] * (len(fitting) < len(questions))]
         return Answers([found.get(place) for place in range(len(questions))], warnings)
 
-    def forecast(self, candidates: Sequence[Candidate], evidence: Evidence) -> Opinions:
+    def forecast(self, candidates: Sequence[Candidate], evidence: SearchEvidence) -> Opinions:
         """Costs are relative to the search's reference, whichever candidate the model compared them with."""
         costs = [(one, cost) for one, outcome in evidence.measured if (cost := outcome.cost(evidence.objective))]
         measured = {fingerprint(one): math.log(cost) for one, cost in costs}

@@ -9,7 +9,8 @@ from perfscope.surrogate.llm.adapter import read_manifest
 from perfscope.surrogate.llm.bins import repaired
 from perfscope.surrogate.llm.limits import Limits
 from perfscope.surrogate.llm.prompt import short_text
-from perfscope.surrogate.llm.question import Answers, Question, Spent
+from perfscope.surrogate.llm.question import Answers, Question
+from perfscope.surrogate.llm.spending import Spent
 
 _AT_ONCE = 16
 

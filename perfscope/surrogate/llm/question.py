@@ -7,9 +7,9 @@ from typing import Protocol
 
 import msgspec
 
-from perfscope.analysis.units import counted
 from perfscope.core.candidate import Candidate
-from perfscope.surrogate.forecaster import Evidence, Floats
+from perfscope.surrogate.forecaster import Floats, SearchEvidence
+from perfscope.surrogate.llm.spending import Spent
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Question:
     """How much faster is ``candidate`` than ``evidence.reference``?"""
 
     candidate: Candidate
-    evidence: Evidence
+    evidence: SearchEvidence
 
 
 @dataclass(frozen=True)
@@ -25,30 +25,6 @@ class Answers:
     probabilities: Sequence[Floats | None]
     """Over the bins, in the questions' order. ``None`` abstains."""
     warnings: Sequence[str] = field(default_factory=list)
-
-
-@dataclass
-class Spent:
-    """What a forecaster has used since it was made."""
-
-    calls: int = 0
-    """Every request, refused and repeated ones included."""
-    tokens: int = 0
-    """In and out, as the endpoint counts them. Estimated from the text's length where it does not say."""
-    seconds: float = 0.0
-    answered: int = 0
-    cached: int = 0
-    """Of those answered."""
-    abstained: int = 0
-
-    def to_json(self) -> dict[str, float]:
-        return {**vars(self), "seconds": round(self.seconds, 3)}
-
-    def __str__(self) -> str:
-        return (
-            f"{counted(self.calls, 'call')}, {counted(self.tokens, 'token')}, {self.seconds:.1f} s; "
-            f"{self.answered:,} answered ({self.cached:,} cached), {self.abstained:,} not"
-        )
 
 
 class Model(Protocol):

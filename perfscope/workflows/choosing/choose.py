@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from perfscope.analysis.units import counted, percent, quantity
+from perfscope.collectors.prices import Offer
 from perfscope.core.catalogue import GpuChoice
 from perfscope.core.errors import InputError
 from perfscope.core.estimate import Estimate
@@ -14,7 +15,6 @@ from perfscope.core.gpu import Gpu
 from perfscope.models.choosing.queues import Z90, Latencies, Limits, Pool, factor
 from perfscope.models.forecaster import Forecaster
 from perfscope.models.programs.energy import idle_power_w
-from perfscope.workflows.choosing.prices import Offer
 from perfscope.workflows.choosing.request import LIMIT_OPTIONS, Request
 from perfscope.workflows.forecasting.move import Mover, RunForecast
 from perfscope.workflows.runs.load import load_reference

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from perfscope.analysis.spans import Floats
+from perfscope.collectors.prices import Offer
 from perfscope.core.estimate import Estimate
 from perfscope.models.choosing.mix import Problem, cheapest_mix
 from perfscope.models.choosing.queues import Latencies, Limits, Replica
@@ -17,7 +18,6 @@ from perfscope.models.programs.energy import idle_power_w
 from perfscope.models.serving.workload import Workload
 from perfscope.workflows.choosing import choose
 from perfscope.workflows.choosing.choose import Json
-from perfscope.workflows.choosing.prices import Offer
 from perfscope.workflows.choosing.request import Kind, Request
 from perfscope.workflows.forecasting.llm import LlmForecast, forecast_llms
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from perfscope.collectors.prices import Offer, Prices, read_prices
 from perfscope.core.catalogue import find_gpus
 from perfscope.core.errors import InputError
 from perfscope.models.choosing.queues import Limits
-from perfscope.workflows.choosing.prices import Offer, Prices, read_prices
 
 MAX_RATE = 1e6
 MAX_KINDS = 12

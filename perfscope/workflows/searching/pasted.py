@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from secrets import token_hex
 from typing import Any
@@ -18,9 +18,9 @@ from perfscope.core.candidate import Candidate, HistoryRow, Objective
 from perfscope.core.errors import InputError, os_reason
 from perfscope.core.gpu import Gpu
 from perfscope.core.home import home_folder
-from perfscope.core.json_lines import json_values
-from perfscope.surrogate.candidates import candidates_of
-from perfscope.surrogate.files import read_unpacked, text_of
+from perfscope.core.text import plain_text
+from perfscope.surrogate.candidates import candidates_in
+from perfscope.surrogate.files import read_unpacked
 from perfscope.surrogate.history import load_history
 from perfscope.workflows.runs.shelf import file_name
 from perfscope.workflows.searching.rank import Ranking, rank
@@ -56,13 +56,14 @@ def keep_files(files: Sequence[tuple[str, bytes]]) -> str:
     """Each is a name with its content. Several are a list of candidates and its sources, which are written into it."""
     if len(files) == 1:
         return keep(files[0][1], files[0][0])
-    texts = {file_name(name): text_of(data) for name, data in files}
-    lists = [name for name in texts if name.lower().endswith((".jsonl", ".json"))]
-    if len(lists) != 1 or len(texts) < len(files):
+    contents = {file_name(name): data for name, data in files}
+    lists = [name for name in contents if name.lower().endswith((".jsonl", ".json"))]
+    if len(lists) != 1 or len(contents) < len(files):
         raise InputError("Choose one list of candidates (.jsonl or .json), and source files whose names differ.")
+    sources = {name: plain_text(data) for name, data in contents.items() if name not in lists}
     joined = bytearray()
-    for candidate in _with_sources(texts.pop(lists[0]), Path(lists[0]), texts):
-        joined += f"{json.dumps(candidate)}\n".encode()
+    for candidate in candidates_in(contents[lists[0]], Path(lists[0]), partial(_uploaded_source, sources)):
+        joined += f"{json.dumps(candidate.to_dict())}\n".encode()
         if len(joined) > MAX_BYTES:
             raise InputError(_TOO_LONG)
     return keep(bytes(joined), lists[0])
@@ -85,7 +86,7 @@ def pasted_text(digest: str) -> str:
     """For editing it. Empty if it is gone, long or not text."""
     with suppress(InputError, OSError):
         if (path := kept(digest)).stat().st_size <= _EDITABLE_BYTES:
-            text = text_of(path.read_bytes())
+            text = plain_text(path.read_bytes())
             return "" if "\ufffd" in text or "\0" in text else text
     return ""
 
@@ -110,25 +111,15 @@ def pasted_candidates(digest: str) -> dict[str, Candidate]:
 @lru_cache(maxsize=2)
 def _candidates(path: Path) -> dict[str, Candidate]:
     with _by_name(path):
-        text = text_of(read_unpacked(path, "list of candidates"))
-        if not (found := candidates_of(_with_sources(text, path, {}))):
-            raise InputError(f"{path} has no candidates. Write one a line: see docs/rank.md.")
+        found = candidates_in(read_unpacked(path, "list of candidates"), path, partial(_uploaded_source, {}))
     return {candidate.id: candidate for candidate in found}
 
 
-def _with_sources(text: str, path: Path, sources: Mapping[str, str]) -> Iterator[Any]:
-    """A candidate's ``file`` is looked up in ``sources`` by its last name, and never on disk."""
-    for place, value in json_values(text, path, "candidate", "docs/rank.md"):
-        if isinstance(value, dict) and isinstance(value.get("file"), str):
-            name = file_name(value.pop("file"))
-            if value.get("source") is not None:
-                raise InputError(f"{place}: file replaces source. Give one of the two.")
-            if name not in sources:
-                raise InputError(f"{place}: {name} is missing. Choose the list and its source files together.")
-            value["source"] = sources[name]
-            if name.endswith(".py"):
-                value.setdefault("language", "python")
-        yield value
+def _uploaded_source(sources: Mapping[str, str], file: str) -> str:
+    """A candidate's ``file`` is looked up among the uploads by its last name, and never on disk."""
+    if (name := file_name(file)) not in sources:
+        raise InputError(f"{name} is missing. Choose the list and its source files together.")
+    return sources[name]
 
 
 @lru_cache(maxsize=2)

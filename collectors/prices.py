@@ -1,19 +1,26 @@
 """The user's price file: a CSV table, or JSON or TOML."""
 
-import json
 import re
-import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from perfscope.collectors.locale_numbers import readings
-from perfscope.collectors.readers.text_table import Layout, TextTable
 from perfscope.core.catalogue import find_gpu, name_note
 from perfscope.core.errors import InputError
 from perfscope.core.gpu import Gpu
-from perfscope.core.text import read_text
+from perfscope.core.reading.numbers import is_blank
+from perfscope.core.reading.text_table import Layout, TextTable
+from perfscope.core.reading.user_table import (
+    NumberReader,
+    check_rows_fit,
+    find_table,
+    key_of,
+    number_reader,
+    parse_document,
+    rows_by_line,
+)
+from perfscope.core.text import encoding_advice, read_text
 
 MAX_BYTES = 1 << 20
 MAX_OFFERS = 500
@@ -32,7 +39,10 @@ _OTHER_UNIT = re.compile(
 _CURRENCY = re.compile(r"[$€£¥₹]|(?<![A-Za-z])(USD|EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD)(?![A-Za-z])", re.IGNORECASE)
 _SYMBOLS = {"$": "USD", "€": "EUR", "£": "GBP", "₹": "INR"}
 _PER_HOUR = re.compile(r"(/|per) ?(h|hr|hour)$", re.IGNORECASE)
-_BLANKS = ("", "-", "n/a", "na", "#n/a", "none", "null")
+_MACHINE = re.compile(r"(\d+) ?[x\u00d7] ?(.*)", re.DOTALL)
+_LARGEST_COUNT = 1e6
+_LARGEST_PRICE = 1e9
+_LEFT_OUT_SHOWN = 5
 Row = tuple[str, Mapping[str, Any]]
 """Where it stands, and its cells by heading."""
 
@@ -63,26 +73,28 @@ def read_prices(path: Path) -> Prices:
     rows = list(_rows(path))
     if len(rows) > MAX_OFFERS:
         raise InputError(f"{path} has over {MAX_OFFERS} prices, the limit. Keep those that you would rent.")
-    mark = _decimal_mark([cells[_price_heading(f"{path}, {place}", cells)] for place, cells in rows])
+    numbers = {place: _bare_price(cells[_price_heading(f"{path}, {place}", cells)]) for place, cells in rows}
+    number_in = number_reader((f"{path}, {place}", number) for place, number in numbers.items())
     for place, cells in rows:
         where = f"{path}, {place}"
         heading, named = _price_heading(where, cells), _named(cells)
         if "gpu" not in named:
             raise InputError(f"{where}: no GPU is named. {_FORMAT}")
-        size, name = re.fullmatch(r"(?:(\d+) ?[x\u00d7] ?)?(.*)", str(named["gpu"]).strip(), re.DOTALL).groups()  # type: ignore[union-attr]
+        size, name = _size_and_name(str(named["gpu"]).strip())
         try:
             gpu = find_gpu(str(path.parent / name) if name.lower().endswith((".json", ".toml", ".csv")) else name)
         except InputError as error:
             left_out.append(f"{place}: {error}")
             continue
-        if _is_blank(cells[heading]):
+        if is_blank(cells[heading]):
             left_out.append(f"{place}: {name} has no price.")
             continue
-        gpus = _count(where, "gpus", named.get("gpus", size), least=1)
-        per_gpu = _price(where, cells[heading], mark) / (1 if "gpu" in _key(heading) else gpus or 1)
+        gpus = _count(where, "gpus", named.get("gpus", size), number_in, least=1)
+        price = _checked_price(where, number_in(where, numbers[place]), cells[heading])
+        per_gpu = price if "gpu" in key_of(heading) else price / (gpus or 1)
         priced = f"{heading} {cells[heading]} {named.get('currency', '')}"
         currencies |= {_SYMBOLS.get(m[0], m[0].upper()) for m in _CURRENCY.finditer(priced)}
-        available, label = _count(where, "available", named.get("available"), least=0), named.get("label")
+        available, label = _count(where, "available", named.get("available"), number_in, least=0), named.get("label")
         label = None if label is None else str(label)[:60]
         prices.offers.append(Offer(gpu=gpu, price_per_gpu_hour=per_gpu, gpus=gpus, available=available, label=label))
         prices.warnings += filter(None, [name_note(name, gpu)])
@@ -91,38 +103,39 @@ def read_prices(path: Path) -> Prices:
     if not prices.offers:
         raise InputError(f"{path} has no usable price. {left_out[0] if left_out else _FORMAT}")
     prices.currency = next(iter(currencies), None)
-    prices.warnings += [f"Left out {path.name}, {problem}" for problem in left_out[:5]]
-    prices.warnings += [f"Left out {len(left_out) - 5} more rows of {path.name}."] * (len(left_out) > 5)
+    prices.warnings += [f"Left out {path.name}, {problem}" for problem in left_out[:_LEFT_OUT_SHOWN]]
+    if more := left_out[_LEFT_OUT_SHOWN:]:
+        prices.warnings.append(f"Left out {len(more)} more rows of {path.name}.")
     return prices
 
 
 def _rows(path: Path) -> Iterator[Row]:
     text = read_text(path, "price file", MAX_BYTES)
-    is_json = path.suffix.lower() == ".json" or re.match(r"\s*(\{|\[\s*\{)", text)
-    if not is_json and path.suffix.lower() != ".toml" and not re.search(r'^ *(?!sep=)[\w" .-]+=', text, re.MULTILINE):
-        return _table_rows(path, text)
-    try:
-        return _records(path, json.loads(text, object_pairs_hook=_unique) if is_json else tomllib.loads(text))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid {'JSON' if is_json else 'TOML'}: {error}. {_FORMAT}") from error
+    if (document := parse_document(text, path, _FORMAT)) is not None:
+        return _records(path, document)
+    layout = Layout(re.compile("|".join(_COLUMNS["gpu"]), re.IGNORECASE), _has_gpus_and_prices)
+    table = find_table(text, path, layout, short_rows=True)
+    if table is None:
+        raise InputError(f"{path} has no header with the columns gpu and price_per_hour. {_FORMAT}")
+    check_rows_fit(table, path)
+    return ((f"line {number}", cells) for number, cells in rows_by_line(table).items())
 
 
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(found := dict(pairs)) < len(pairs):
-        raise ValueError("a key is repeated")
-    return found
+def _has_gpus_and_prices(table: TextTable) -> bool:
+    keys = [key_of(heading) for heading in table.headings]
+    return len(keys) > 1 and any(key in _COLUMNS["gpu"] for key in keys) and any(map(_PRICE.search, keys))
 
 
 def _records(path: Path, content: Any) -> Iterator[Row]:
     """A list of objects, or GPU names with a price or an object each; either may stand under one key."""
     while isinstance(content, dict):
-        inner = [value for key, value in content.items() if _key(key) in ("prices", "offers", "gpus", "gpu", "data")]
+        inner = [value for key, value in content.items() if key_of(key) in ("prices", "offers", "gpus", "gpu", "data")]
         if len(inner) != 1 or not isinstance(inner[0], list | dict):
             break
         currency, content = content.get("currency"), inner[0]
         if currency:
             return ((place, {"currency": currency, **cells}) for place, cells in _records(path, content))
-    if isinstance(content, dict) and not any(_key(key) == "gpu" for key in content):
+    if isinstance(content, dict) and not any(key_of(key) == "gpu" for key in content):
         content = [{"gpu": key, **(one if isinstance(one, dict) else {"price": one})} for key, one in content.items()]
     entries = content if isinstance(content, list) else [content]
     if not all(isinstance(entry, dict) for entry in entries):
@@ -130,52 +143,24 @@ def _records(path: Path, content: Any) -> Iterator[Row]:
     return ((f"entry {number}", entry) for number, entry in enumerate(entries, 1))
 
 
-def _table_rows(path: Path, text: str) -> Iterator[Row]:
-    def accepts(table: TextTable) -> bool:
-        keys = [_key(heading) for heading in _headings(table)]
-        return len(keys) > 1 and any(key in _COLUMNS["gpu"] for key in keys) and any(map(_PRICE.search, keys))
-
-    tables = Layout(re.compile("|".join(_COLUMNS["gpu"]), re.IGNORECASE), accepts).tables(text)
-    if not tables:
-        raise InputError(f"{path} has no header with the columns gpu and price_per_hour. {_FORMAT}")
-    for table in tables:
-        if len(set(headings := _headings(table))) < len(headings):
-            raise InputError(f"{path} has two columns of one name. Keep one.")
-        for number, line in table.strays.items():
-            cells = [cell.strip(' "') for cell in line.split(table.delimiter)]
-            if len(cells) > len(headings) and not line.lstrip().startswith("#"):
-                raise InputError(f"{path}, line {number} has more cells than the header. Quote any cell with a comma.")
-            if len(cells) > 1 and not line.lstrip().startswith("#"):
-                yield f"line {number}", dict.fromkeys(headings, "") | dict(zip(headings, cells, strict=False))
-        for number, row in zip(table.line_numbers, table.rows, strict=True):
-            if not row[0].startswith("#"):
-                yield f"line {number}", dict(zip(headings, row, strict=True))
-
-
-def _headings(table: TextTable) -> list[str]:
-    return [f"{name} {unit}".strip() for name, unit in zip(table.names, table.units, strict=True)]
-
-
-def _key(heading: str) -> str:
-    return "_".join(re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading).lower()))
-
-
-def _is_blank(cell: Any) -> bool:
-    return str(cell).strip().lower() in _BLANKS
+def _size_and_name(machine: str) -> tuple[str | None, str]:
+    """The two parts of "8x H100". Most names have no size."""
+    sized = _MACHINE.fullmatch(machine)
+    return (sized[1], sized[2]) if sized else (None, machine)
 
 
 def _named(cells: Mapping[str, Any]) -> dict[str, Any]:
     """The cells that are filled in, by what they mean. Each is used once."""
-    free, named = {_key(heading): cell for heading, cell in cells.items()}, {}
+    free, named = {key_of(heading): cell for heading, cell in cells.items()}, {}
     for meaning, keys in _COLUMNS.items():
-        if (key := next((key for key in keys if key in free), None)) and not _is_blank(cell := free.pop(key)):
+        if (key := next((key for key in keys if key in free), None)) and not is_blank(cell := free.pop(key)):
             named[meaning] = cell
     return named
 
 
 def _price_heading(where: str, cells: Mapping[str, Any]) -> str:
-    priced = [heading for heading in cells if _PRICE.search(_key(heading))]
-    hourly = [heading for heading in priced if not _OTHER_UNIT.search(_key(heading))]
+    priced = [heading for heading in cells if _PRICE.search(key_of(heading))]
+    hourly = [heading for heading in priced if not _OTHER_UNIT.search(key_of(heading))]
     if len(hourly) > 1:
         raise InputError(f"{where}: both {hourly[0]!r:.40} and {hourly[1]!r:.40} may be the price. Keep one.")
     if not hourly:
@@ -184,32 +169,22 @@ def _price_heading(where: str, cells: Mapping[str, Any]) -> str:
     return hourly[0]
 
 
-def _readings(cell: Any) -> dict[str, float]:
-    if isinstance(cell, int | float) and not isinstance(cell, bool):
-        return dict.fromkeys(".,", float(min(cell, 1e300)))
-    return readings(_PER_HOUR.sub("", _CURRENCY.sub("", str(cell)[:100]).strip()).strip())
+def _bare_price(cell: Any) -> Any:
+    """Without its currency and "per hour"."""
+    return _PER_HOUR.sub("", _CURRENCY.sub("", cell[:100]).strip()).strip() if isinstance(cell, str) else cell
 
 
-def _decimal_mark(cells: list[Any]) -> str | None:
-    """The mark that some price proves, if they agree."""
-    marks = {next(iter(found)) for found in map(_readings, cells) if len(found) == 1}
-    return marks.pop() if len(marks) == 1 else None
+def _checked_price(where: str, price: float | None, cell: Any) -> float:
+    if price is None or not 0 < price < _LARGEST_PRICE:
+        advice = encoding_advice(str(cell)) or "Give a number above 0, for one hour."
+        raise InputError(f"{where}: the price is {cell!r:.40}. {advice}")
+    return price
 
 
-def _price(where: str, cell: Any, mark: str | None) -> float:
-    found = _readings(cell)
-    values = {found[mark]} if mark in found else set(found.values())
-    if len(values) > 1:
-        options = " or ".join(f"{value:g}" for value in sorted(values))
-        raise InputError(f"{where}: the price {cell!r:.40} may be {options}. Write it with two or four decimals.")
-    if not values or not 0 < min(values) < 1e9:
-        raise InputError(f"{where}: the price is {cell!r:.40}. Give a number above 0, for one hour.")
-    return values.pop()
-
-
-def _count(where: str, name: str, cell: Any, *, least: int) -> int | None:
+def _count(where: str, name: str, cell: Any, number_in: NumberReader, *, least: int) -> int | None:
     if cell is None:
         return None
-    if not (digits := re.fullmatch(r"(\d{1,6})([.,]0{1,2})?", str(cell).strip(), re.ASCII)) or int(digits[1]) < least:
+    count = number_in(where, cell)
+    if count is None or not count.is_integer() or not least <= count < _LARGEST_COUNT:
         raise InputError(f"{where}: {name} is {cell!r:.40}. Give a whole number from {least} up, or leave it blank.")
-    return int(digits[1])
+    return int(count)

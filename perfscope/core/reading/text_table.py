@@ -26,17 +26,21 @@ class TextTable:
 
     names: list[str]
     units: list[str]
+    headings: list[str]
+    """The header's cells as they were written."""
     delimiter: str
+    split: Splitter
+    """Turns a line into its cells."""
     rows: list[list[str]] = field(default_factory=list)
     line_numbers: list[int] = field(default_factory=list)
     strays: dict[int, str] = field(default_factory=dict)
     """Lines under the header that do not fit it, by number."""
 
     @classmethod
-    def under(cls, header: Sequence[str], delimiter: str) -> "TextTable":
+    def under(cls, header: Sequence[str], delimiter: str, split: Splitter = str.split) -> "TextTable":
         cells = [" ".join(cell.split()) for cell in header]
         labels = [match.groups() if (match := _LABEL.fullmatch(cell)) else (cell, "") for cell in cells]
-        return cls([name.lower() for name, _ in labels], [unit for _, unit in labels], delimiter)
+        return cls([name.lower() for name, _ in labels], [unit for _, unit in labels], cells, delimiter, split)
 
     def add(self, number: int, line: str, cells: list[str]) -> None:
         if len(cells) >= len(self.names) and not any(cells[len(self.names) :]):
@@ -81,22 +85,20 @@ class Layout:
         """An empty table for each header in the text."""
         if self.hint.search(text):
             lines = plain(text).splitlines()
-            yield from (found[0] for index in range(len(lines)) if (found := self._header(lines, index)))
+            yield from (found for index in range(len(lines)) if (found := self._header(lines, index)))
 
     def tables(self, text: str) -> list[TextTable]:
         """A table for each header in the text, with the lines down to the next header."""
         lines = plain(text).split("\n")
         tables: list[TextTable] = []
-        split: Splitter | None = None
         for index, line in enumerate(lines):
             if found := self._header(lines, index):
-                tables.append(found[0])
-                split = found[1]
-            elif split and line.strip(' \t,;|+-:="\0\x1a'):
-                tables[-1].add(index + 1, line, split(line))
+                tables.append(found)
+            elif tables and line.strip(' \t,;|+-:="\0\x1a'):
+                tables[-1].add(index + 1, line, tables[-1].split(line))
         return tables
 
-    def _header(self, lines: list[str], index: int) -> tuple[TextTable, Splitter] | None:
+    def _header(self, lines: list[str], index: int) -> TextTable | None:
         line = lines[index]
         if len(line) > MAX_HEADER_CHARACTERS or not self.hint.search(line):
             return None
@@ -106,8 +108,8 @@ class Layout:
         cells = split(line.lstrip("#\ufeff"))
         while cells and not cells[-1]:
             cells.pop()
-        table = TextTable.under(cells, delimiter)
-        return (table, split) if self.accepts(table) else None
+        table = TextTable.under(cells, delimiter, split)
+        return table if self.accepts(table) else None
 
 
 def merge_alike(tables: Sequence[TextTable]) -> list[TextTable]:
