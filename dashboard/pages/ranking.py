@@ -11,14 +11,14 @@ from perfscope.core.candidate import Candidate, Objective
 from perfscope.dashboard.address import Address
 from perfscope.dashboard.table import Column, Sheet
 from perfscope.dashboard.widgets import Child, Record, candidate_name, change, hint, notes, number
-from perfscope.surrogate.ranked import Ranked
+from perfscope.surrogate.ranked import RankedCandidate
 from perfscope.views.layout import one_line
 
 OBJECTIVES = {"time": ("time_s", "s"), "energy": ("energy_j", "J")}
 _SOURCE_SHOWN = 50_000
 
 
-def ranking_sheet(name: str, rows: Sequence[Ranked], objective: Objective, address: Address | None) -> Sheet:
+def ranking_sheet(name: str, rows: Sequence[RankedCandidate], objective: Objective, address: Address | None) -> Sheet:
     """With an ``address``, a row is a link that chooses its candidate."""
     key, unit = OBJECTIVES[objective]
 
@@ -46,13 +46,13 @@ def ranking_sheet(name: str, rows: Sequence[Ranked], objective: Objective, addre
 _KEYS = ("id", "time_s", "energy_j", "p_best", "decision", "reason")
 
 
-def _cells(row: Ranked) -> tuple[Any, ...]:
+def _cells(row: RankedCandidate) -> tuple[Any, ...]:
     told = {"skip": "measured", "infeasible": "failed"}.get(row.decision) if row.origin == "measured" else None
     values = (row.time_s and row.time_s.value, row.energy_j and row.energy_j.value)
     return row.id, *values, row.p_best, told or row.decision, row.reason
 
 
-def ranked_record(row: Ranked) -> dict[str, Any]:
+def ranked_record(row: RankedCandidate) -> dict[str, Any]:
     estimates = {key: estimate for key in ("time_s", "energy_j") if (estimate := getattr(row, key))}
     return {
         **dict(zip(_KEYS, _cells(row), strict=True)),
@@ -70,7 +70,7 @@ def _spelled(value: object) -> str:
     return " x ".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
-def candidate_panel(row: Ranked, candidate: Candidate) -> list[Child]:
+def candidate_panel(row: RankedCandidate, candidate: Candidate) -> list[Child]:
     counters = msgspec.to_builtins(row.notes.get("counters")) or {}
     counts = {key: value for key, value in counters.items() if value and isinstance(value, int | float)}
     record = counts | {"origins": dict.fromkeys(counts, "derived")}

@@ -22,7 +22,7 @@ from perfscope.server.guard import Guard
 from perfscope.server.limits import parse, parse_query, read_body, refuse_query
 from perfscope.server.replies import explain, reply
 from perfscope.server.routes import Api, Route
-from perfscope.surrogate.forecaster import Forecaster
+from perfscope.surrogate.forecaster import CandidateForecaster
 
 SLOW_THREADS = 4
 QUICK_THREADS = 8
@@ -30,7 +30,10 @@ _OURS = ("v1", "docs", "openapi.json")
 
 
 def create_app(
-    access: Access | None = None, *, forecasters: Sequence[Forecaster] = (), wsgi: Callable[..., Any] | None = None
+    access: Access | None = None,
+    *,
+    forecasters: Sequence[CandidateForecaster] = (),
+    wsgi: Callable[..., Any] | None = None,
 ) -> FastAPI:
     """``forecasters`` join every ranking and search. ``wsgi`` gets every path that is not the API's."""
     access = access or Access()

@@ -29,15 +29,16 @@ from perfscope.surrogate.history import load_history
 from perfscope.surrogate.inputs import outcomes_of
 from perfscope.surrogate.llm.spending import spending_json, spending_notes
 from perfscope.views.diff import markdown_diff
+from perfscope.views.forecast.prediction import terminal_prediction
 from perfscope.views.markdown import markdown_report
-from perfscope.views.move import terminal_move
-from perfscope.views.prediction import terminal_prediction
 from perfscope.views.rank import terminal_ranking
-from perfscope.workflows.forecasting.move import predict_run
+from perfscope.workflows.forecasting.move import RunQuestion
 from perfscope.workflows.forecasting.op_list import entries_of, read_entries
-from perfscope.workflows.forecasting.predict import predict_entries
+from perfscope.workflows.forecasting.ops import OpsQuestion
+from perfscope.workflows.forecasting.question import ask
+from perfscope.workflows.forecasting.saving import Destination
 from perfscope.workflows.runs.diff import diff_references
-from perfscope.workflows.runs.load import load_reference
+from perfscope.workflows.runs.load import load_reference, resolve
 from perfscope.workflows.searching.rank import rank
 
 _INSTRUCTIONS = (
@@ -148,14 +149,14 @@ class _Tools:
         """
         setting = Setting(clock_mhz=clock_mhz, power_limit_w=power_limit_w)
         if run is not None and ops is None:
-            moved, warnings = predict_run(run, gpu, setting)
-            return _json(moved, warnings) if as_json else terminal_move(moved, warnings, top=top, width=_WIDTH)
-        if run is not None or ops is None:
+            path = resolve(run)
+            prediction = ask(RunQuestion.of(load_reference(path), run), gpu, setting, save=Destination(path))
+        elif ops is not None and run is None:
+            entries = read_entries(_path(ops)) if isinstance(ops, str) else entries_of(ops)
+            prediction = ask(OpsQuestion(entries), gpu, setting)
+        else:
             raise InputError("Give either ops or run.")
-        entries = read_entries(_path(ops)) if isinstance(ops, str) else entries_of(ops)
-        prediction = predict_entries(entries, gpu, setting).to_json()
-        described = [entry.describe() for entry in entries]
-        return json_text(prediction) if as_json else terminal_prediction(prediction, described, top=top, width=_WIDTH)
+        return json_text(prediction.to_json()) if as_json else terminal_prediction(prediction, top=top, width=_WIDTH)
 
     def rank(
         self,

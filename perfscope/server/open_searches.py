@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from threading import Lock
 from typing import TypeVar
 
-from perfscope.surrogate.forecaster import Forecaster
+from perfscope.surrogate.forecaster import CandidateForecaster
 from perfscope.surrogate.store import NoSuchSearchError
 from perfscope.workflows.searching.searches import Search, open_search
 
@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 class OpenSearches:
-    def __init__(self, forecasters: Sequence[Forecaster]) -> None:
+    def __init__(self, forecasters: Sequence[CandidateForecaster]) -> None:
         self._forecasters = forecasters
         self._open: dict[str, Search] = {}
         """The least recently used first."""

@@ -19,7 +19,8 @@ from perfscope.surrogate.history import history_of
 from perfscope.surrogate.inputs import outcomes_of
 from perfscope.surrogate.llm.spending import spending_json
 from perfscope.workflows.forecasting.inline import InlineGpu, inline_entries, inline_gpus
-from perfscope.workflows.forecasting.predict import predict_entries
+from perfscope.workflows.forecasting.ops import OpsQuestion
+from perfscope.workflows.forecasting.question import ask
 from perfscope.workflows.searching import searches
 from perfscope.workflows.searching.rank import rank
 from perfscope.workflows.searching.searches import Search
@@ -63,20 +64,13 @@ class Api:
 
     def predict(self, body: bodies.PredictRequest) -> Json:
         """Time, power and energy of ops or an LLM on each GPU, with 90% intervals, as `perfscope predict --json`."""
-        gpus, notes = inline_gpus(body.gpu)
+        gpus, _ = inline_gpus(body.gpu)
         check_count(len(body.ops) * len(gpus), limits.MAX_OP_FORECASTS, "pairs of an op and a GPU")
         llms = sum(op.get("op") == "llm" for op in body.ops)
         check_count(llms * len(gpus), limits.MAX_LLM_FORECASTS, "pairs of an llm and a GPU")
         setting = Setting(clock_mhz=body.clock_mhz, power_limit_w=body.power_limit_w)
-        prediction = predict_entries(
-            inline_entries(body.ops),
-            gpus,
-            setting,
-            thrift=body.least_energy,
-            explain=body.explain,
-            calibrated=body.calibrated,
-        )
-        return prediction.to_json() | {"warnings": [*notes, *prediction.warnings]}
+        question = OpsQuestion(inline_entries(body.ops), least_energy=body.least_energy, explain=body.explain)
+        return ask(question, gpus, setting, calibrated=body.calibrated).to_json()
 
     def rank(self, body: bodies.RankRequest) -> Json:
         """Which candidates are worth measuring, as `perfscope rank --json`. Nothing is stored."""
@@ -126,12 +120,12 @@ class Api:
     def ask(self, id: str, body: bodies.AskRequest) -> Json:
         """The next `n` candidates to measure; fewer only if none is left. A repeated `request_id` gets the same."""
 
-        def ask(search: Search) -> Json:
+        def choose(search: Search) -> Json:
             request_id = None if body.request_id is None else str(body.request_id)
             chosen = [candidate.to_dict() for candidate in search.ask(body.n, request_id)]
             return {"candidates": chosen, "should_stop": search.should_stop()}
 
-        return self._advised(id, ask)
+        return self._advised(id, choose)
 
     def tell(self, id: str, body: bodies.TellRequest) -> Json:
         """Report a measurement, or why it `failed`. It is on disk before the answer, and a repeat counts once."""

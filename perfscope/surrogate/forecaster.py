@@ -12,9 +12,12 @@ from perfscope.core.gpu import Gpu
 
 Floats = NDArray[np.float64]
 
+Z90 = 1.645
+"""The standard deviations from the middle of a 90% interval to either end."""
+
 
 @dataclass(frozen=True)
-class Evidence:
+class SearchEvidence:
     """What a search knows so far."""
 
     gpu: Gpu | None
@@ -43,7 +46,7 @@ class Opinions:
     warnings: Sequence[str] = ()
 
 
-class Forecaster(Protocol):
+class CandidateForecaster(Protocol):
     """The surrogate asks about each candidate at most once, and learns from `tell` how far to believe the answers."""
 
     @property
@@ -53,5 +56,5 @@ class Forecaster(Protocol):
     def costly(self) -> bool:
         """In a search, a costly forecaster is asked only about leaders that the others cannot separate."""
 
-    def forecast(self, candidates: Sequence[Candidate], evidence: Evidence) -> Opinions:
+    def forecast(self, candidates: Sequence[Candidate], evidence: SearchEvidence) -> Opinions:
         """A failure is an abstention with a warning, never an exception."""

@@ -1,4 +1,4 @@
-"""What a caller gives a search, checked."""
+"""Checks of what a caller gives a search: its GPU, its forecasters and the outcomes of measurements."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -10,7 +10,7 @@ from perfscope.core.candidate import Objective, Outcome
 from perfscope.core.catalogue import GpuChoice, find_gpus, match_name
 from perfscope.core.errors import InputError
 from perfscope.core.gpu import Gpu
-from perfscope.surrogate.forecaster import Forecaster
+from perfscope.surrogate.forecaster import CandidateForecaster
 
 
 def target_of(choice: GpuChoice | None) -> tuple[Gpu | None, Callable[[str], bool], list[str]]:
@@ -37,10 +37,12 @@ def target_of(choice: GpuChoice | None) -> tuple[Gpu | None, Callable[[str], boo
     return gpu, is_this_gpu, warnings
 
 
-def forecasters_of(given: Any) -> list[Forecaster]:
+def forecasters_of(given: Any) -> list[CandidateForecaster]:
     """From a list of them, one alone, or ``None``."""
+    if given is None:
+        return []
     is_list = isinstance(given, Iterable) and not isinstance(given, str)
-    forecasters = list(given) if is_list else [] if given is None else [given]
+    forecasters = list(given) if is_list else [given]
     for one in forecasters:
         if isinstance(one, type) or not all(hasattr(one, name) for name in ("name", "costly", "forecast")):
             raise InputError(f"{one!r:.80} is not a forecaster. Give objects like perfscope.LlmForecaster(model, url).")

@@ -10,13 +10,13 @@ from perfscope.core.estimate import Estimate
 from perfscope.core.gpu import Gpu
 
 
-class Settings(msgspec.Struct, frozen=True, kw_only=True):
+class SearchSettings(msgspec.Struct, frozen=True, kw_only=True):
     gpu: Gpu | str | None
     """Text for a GPU of which only the name is known."""
     objective: Objective
     seed: int
     digest: str
-    """Of all that the search began with, by which a repeated request to create it is known."""
+    """A hash of all that the search began with. It shows when a request to create the search is a repeat."""
     created_ns: int
 
     @property
@@ -24,31 +24,31 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         return self.gpu.id if isinstance(self.gpu, Gpu) else self.gpu
 
 
-class Added(msgspec.Struct, frozen=True, tag="add"):
+class CandidatesAdded(msgspec.Struct, frozen=True, tag="add"):
     candidates: list[Candidate]
 
 
-class Asked(msgspec.Struct, frozen=True, tag="ask"):
+class CandidatesAsked(msgspec.Struct, frozen=True, tag="ask"):
     forecasts: dict[str, Estimate | None]
     """The chosen candidates in order, each with its time or energy as forecast before anyone measured it."""
     weights: dict[str, float]
     request_id: str | None = None
 
 
-class Told(msgspec.Struct, frozen=True, tag="tell"):
+class OutcomeTold(msgspec.Struct, frozen=True, tag="tell"):
     id: str
     outcome: Outcome
 
 
-class Released(msgspec.Struct, frozen=True, tag="release"):
+class CandidatesReleased(msgspec.Struct, frozen=True, tag="release"):
     ids: list[str]
 
 
-Event = Added | Asked | Told | Released
+Event = CandidatesAdded | CandidatesAsked | OutcomeTold | CandidatesReleased
 
 
-class Ledger:
-    def __init__(self, settings: Settings) -> None:
+class SearchLedger:
+    def __init__(self, settings: SearchSettings) -> None:
         self.settings = settings
         self.events: list[Event] = []
         self.candidates: dict[str, Candidate] = {}
@@ -58,23 +58,23 @@ class Ledger:
         """The candidates that each ask with a request id got."""
         self.weights: dict[str, float] = {}
         self.best: str | None = None
-        self._asks: dict[str, Asked] = {}
+        self._asks: dict[str, CandidatesAsked] = {}
 
     def apply(self, event: Event) -> None:
         match event:
-            case Added(candidates):
+            case CandidatesAdded(candidates):
                 self.candidates |= {candidate.id: candidate for candidate in candidates}
-            case Asked(forecasts, weights, request_id):
+            case CandidatesAsked(forecasts, weights, request_id):
                 self.in_flight |= dict.fromkeys(forecasts)
                 self._asks |= dict.fromkeys(forecasts, event)
                 self.weights = weights
                 if request_id is not None:
                     self.answers[request_id] = list(forecasts)
-            case Told(id, outcome):
+            case OutcomeTold(id, outcome):
                 self.in_flight.pop(id, None)
                 self.outcomes[id] = outcome
                 self.best = self._better(self.best, id)
-            case Released(ids):
+            case CandidatesReleased(ids):
                 for id in ids:
                     self.in_flight.pop(id, None)
         self.events.append(event)
@@ -114,15 +114,18 @@ class Ledger:
     def history(self) -> list[HistoryRow]:
         """The measurements, for a later search. Candidates with no parameters have nothing to be matched by."""
         gpu = self.settings.gpu_name or f"search {self.settings.digest[:8]}"
-        told = ((self.candidates[id].params, Outcome() if o.failed else o) for id, o in self.outcomes.items())
-        return [
-            HistoryRow(params=params, gpu=gpu, time_s=o.time_s, energy_j=o.energy_j) for params, o in told if params
-        ]
+        rows = []
+        for id, outcome in self.outcomes.items():
+            if params := self.candidates[id].params:
+                measured = Outcome() if outcome.failed else outcome
+                rows.append(HistoryRow(params=params, gpu=gpu, time_s=measured.time_s, energy_j=measured.energy_j))
+        return rows
 
     def _better(self, best: str | None, other: str) -> str | None:
+        """The id of the cheaper of two measured candidates. A failure never wins, and a tie goes to ``best``."""
         objective = self.settings.objective
-        cost, least = (
-            self.outcomes[other].cost(objective),
-            None if best is None else self.outcomes[best].cost(objective),
-        )
-        return other if cost is not None and (least is None or cost < least) else best
+        cost = self.outcomes[other].cost(objective)
+        if cost is None:
+            return best
+        least = None if best is None else self.outcomes[best].cost(objective)
+        return other if least is None or cost < least else best

@@ -10,9 +10,9 @@ from perfscope.core.errors import PerfscopeError
 from perfscope.core.op_table import ops_table
 from perfscope.models.feasibility import infeasible_reasons
 from perfscope.models.forecaster import ENERGY, TIME, Forecaster
-from perfscope.surrogate.forecaster import Evidence, Opinions
+from perfscope.surrogate.forecaster import Z90, Opinions, SearchEvidence
 
-_OWN_KERNEL = 0.7
+_OWN_KERNEL_SPREAD = 0.7
 """The models know libraries' kernels. Source or tuning parameters can put a candidate this far from them."""
 
 
@@ -20,7 +20,7 @@ class OperatorForecaster:
     name = "operator models"
     costly = False
 
-    def forecast(self, candidates: Sequence[Candidate], evidence: Evidence) -> Opinions:
+    def forecast(self, candidates: Sequence[Candidate], evidence: SearchEvidence) -> Opinions:
         log_cost, spread = np.full(len(candidates), np.nan), np.full(len(candidates), np.nan)
         ops = list(dict.fromkeys(candidate.op for candidate in candidates if candidate.op))
         if not ops:
@@ -35,12 +35,15 @@ class OperatorForecaster:
         except PerfscopeError as error:
             return Opinions(log_cost, spread, absolute=True, warnings=[f"The operator models are not used: {error}"])
         costs = np.log(forecasts[list(TIME if evidence.objective == "time" else ENERGY)].to_numpy("float64"))
-        place, infeasible = {op: at for at, op in enumerate(ops)}, {}
+        row_of = {op: row for row, op in enumerate(ops)}
+        infeasible = {}
         for position, candidate in enumerate(candidates):
-            if candidate.op:
-                value, low, high = costs[at := place[candidate.op]]
-                own = _OWN_KERNEL if candidate.source or candidate.params else 0
-                log_cost[position], spread[position] = value, np.hypot((high - low) / 3.29, own)
-                if pd.notna(reasons[at]):
-                    infeasible[position] = str(reasons[at])
+            if not candidate.op:
+                continue
+            row = row_of[candidate.op]
+            log_cost[position], low, high = costs[row]
+            own_kernel_spread = _OWN_KERNEL_SPREAD if candidate.source or candidate.params else 0
+            spread[position] = np.hypot((high - low) / (2 * Z90), own_kernel_spread)
+            if pd.notna(reasons[row]):
+                infeasible[position] = str(reasons[row])
         return Opinions(log_cost, spread, absolute=True, infeasible=infeasible, warnings=list(models.cautions()))

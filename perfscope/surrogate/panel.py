@@ -9,8 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from perfscope.core.candidate import Candidate
-from perfscope.surrogate.forecaster import Evidence, Floats, Forecaster
+from perfscope.surrogate.forecaster import CandidateForecaster, Floats, SearchEvidence
 from perfscope.surrogate.space import Rows
+
+_MOST_RELATIVE = 12
+"""A log cost further above a forecaster's favourite than this counts as this."""
+_MOST_LOG_COST = 100
+"""An opinion further from 0 than this is taken for an abstention."""
+_SPREAD_BOUNDS = (0.01, 5)
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,7 @@ class Advice:
     """NaN abstains, and infinity expects a failure."""
     spread: Floats
     absolute: NDArray[np.bool_]
+    """For each forecaster, whether its level holds for this GPU."""
     costly: NDArray[np.bool_]
 
     @staticmethod
@@ -29,41 +36,55 @@ class Advice:
         return Advice([], np.zeros((0, size)), np.zeros((0, size)), np.zeros(0, bool), np.zeros(0, bool))
 
     @cached_property
-    def known(self) -> NDArray[np.bool_]:
+    def has_figure(self) -> NDArray[np.bool_]:
+        """Where a forecaster neither abstains nor expects a failure."""
         return np.isfinite(self.log_cost)
 
     @cached_property
     def relative(self) -> NDArray[np.float32]:
-        """Log cost above the forecaster's favourite. Where it has no figure, its typical one."""
+        """Log cost above the forecaster's favourite. Where it has no figure, its median stands in."""
         relative = np.zeros(self.log_cost.shape, np.float32)
-        for out, costs, known in zip(relative, self.log_cost, self.known, strict=True):
-            if known.any():
-                out[:] = np.minimum(np.where(known, costs, np.median(costs[known])) - costs[known].min(), 12)
+        for forecaster, (costs, has_figure) in enumerate(zip(self.log_cost, self.has_figure, strict=True)):
+            if has_figure.any():
+                filled = np.where(has_figure, costs, np.median(costs[has_figure]))
+                relative[forecaster] = np.minimum(filled - costs[has_figure].min(), _MOST_RELATIVE)
         return relative
 
     @cached_property
     def typical_spread(self) -> Floats:
-        rows = zip(self.spread, self.known, strict=True)
-        return np.array([np.median(spread[known]) if known.any() else 1.0 for spread, known in rows])
+        """The median spread that each forecaster claims."""
+        rows = zip(self.spread, self.has_figure, strict=True)
+        return np.array([np.median(spread[has_figure]) if has_figure.any() else 1.0 for spread, has_figure in rows])
 
     @cached_property
-    def doomed(self) -> NDArray[np.float32]:
-        """For each candidate, the share of the forecasters that expect it to fail."""
-        voices = np.maximum((~np.isnan(self.log_cost)).sum(0), 1)
-        return np.asarray(np.isposinf(self.log_cost).sum(0) / voices, np.float32)
+    def failure_votes(self) -> NDArray[np.float32]:
+        """For each candidate, the share of the forecasters with a view of it that expect it to fail."""
+        voters = np.maximum((~np.isnan(self.log_cost)).sum(0), 1)
+        return np.asarray(np.isposinf(self.log_cost).sum(0) / voters, np.float32)
 
 
 @dataclass
 class _Seat:
-    forecaster: Forecaster
+    """One forecaster, and its answers by row."""
+
+    forecaster: CandidateForecaster
     log_cost: Floats = field(default_factory=lambda: np.zeros(0))
     spread: Floats = field(default_factory=lambda: np.zeros(0))
     asked: NDArray[np.bool_] = field(default_factory=lambda: np.zeros(0, bool))
     absolute: bool = True
 
+    def grow(self, size: int) -> None:
+        """Makes room for candidates that have been added."""
+        if added := size - len(self.asked):
+            self.asked = np.pad(self.asked, (0, added))
+            self.log_cost = np.pad(self.log_cost, (0, added), constant_values=np.nan)
+            self.spread = np.pad(self.spread, (0, added), constant_values=np.nan)
+
 
 class Panel:
-    def __init__(self, forecasters: Sequence[Forecaster]) -> None:
+    """Asks each forecaster about each candidate at most once, and keeps the answers."""
+
+    def __init__(self, forecasters: Sequence[CandidateForecaster]) -> None:
         self._seats = [_Seat(forecaster) for forecaster in forecasters]
         self._advice: Advice | None = None
         self._size = 0
@@ -75,27 +96,27 @@ class Panel:
     def costly_names(self) -> list[str]:
         return [seat.forecaster.name for seat in self._seats if seat.forecaster.costly]
 
-    def seat(self, forecaster: Forecaster) -> None:
-        """Adds a forecaster, unless one of that name is there. It is heard first, so the others see its notes."""
+    def add(self, forecaster: CandidateForecaster) -> None:
+        """Adds a forecaster, unless one of that name is there. It is asked first, so the others see its notes."""
         if all(seat.forecaster.name != forecaster.name for seat in self._seats):
             self._seats.insert(0, _Seat(forecaster))
 
-    def consult(self, candidates: Sequence[Candidate], rows: Rows, evidence: Evidence, *, costly: bool) -> bool:
-        """Asks the cheap or the costly forecasters about those of ``rows`` that are new to them, if any are."""
+    def consult(self, candidates: Sequence[Candidate], rows: Rows, evidence: SearchEvidence, *, costly: bool) -> bool:
+        """Asks the cheap or the costly forecasters about those of ``rows`` that are new to them. True if any were."""
         if self._size != len(candidates):
             self._size, self._advice = len(candidates), None
         asked = False
         for seat in self._seats:
-            if more := self._size - len(seat.asked):
-                seat.asked = np.pad(seat.asked, (0, more))
-                seat.log_cost = np.pad(seat.log_cost, (0, more), constant_values=np.nan)
-                seat.spread = np.pad(seat.spread, (0, more), constant_values=np.nan)
+            seat.grow(self._size)
             if seat.forecaster.costly != costly:
                 continue
             new = rows[~seat.asked[rows]]
-            if len(new := new[~np.isin(new, list(self.infeasible))] if costly else new):
-                self._hear(seat, [candidates[row] for row in new.tolist()], new, replace(evidence, notes=self.notes))
-                asked, self._advice = True, None
+            if costly:
+                new = new[~np.isin(new, list(self.infeasible))]
+            if len(new):
+                self._ask(seat, [candidates[row] for row in new.tolist()], new, replace(evidence, notes=self.notes))
+                asked = True
+                self._advice = None
         return asked
 
     @property
@@ -111,12 +132,13 @@ class Panel:
             )
         return self._advice
 
-    def _hear(self, seat: _Seat, candidates: Sequence[Candidate], rows: Rows, evidence: Evidence) -> None:
+    def _ask(self, seat: _Seat, candidates: Sequence[Candidate], rows: Rows, evidence: SearchEvidence) -> None:
         opinions = seat.forecaster.forecast(candidates, evidence)
         costs, spread = np.asarray(opinions.log_cost, np.float64), np.asarray(opinions.spread, np.float64)
         seat.asked[rows] = True
-        seat.log_cost[rows] = np.where((np.abs(costs) < 100) | np.isposinf(costs), costs, np.nan)
-        seat.spread[rows] = np.clip(np.nan_to_num(spread, nan=1.0), 0.01, 5)
+        usable = (np.abs(costs) < _MOST_LOG_COST) | np.isposinf(costs)
+        seat.log_cost[rows] = np.where(usable, costs, np.nan)
+        seat.spread[rows] = np.clip(np.nan_to_num(spread, nan=1.0), *_SPREAD_BOUNDS)
         if np.isfinite(costs).any():
             seat.absolute &= opinions.absolute
         for position, reason in opinions.infeasible.items():

@@ -1,4 +1,7 @@
-"""From a belief to decisions: what to measure next, what may be best, what to skip and when to stop."""
+"""From a belief to decisions: what to measure next, what may be best, what to skip and when to stop.
+
+``tie_breaks`` is one random number from 0 to 1 for each candidate, drawn once from the search's seed.
+"""
 
 from collections.abc import Sequence
 
@@ -6,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_ndtr, ndtr
 
-from perfscope.surrogate.belief import Belief, speed
+from perfscope.surrogate.belief import Belief
 from perfscope.surrogate.forecaster import Floats
+from perfscope.surrogate.learner import speed
 from perfscope.surrogate.space import Rows, Singles
 
 Mask = NDArray[np.bool_]
@@ -15,105 +19,164 @@ Mask = NDArray[np.bool_]
 NEAR = 1.05
 """A candidate within this factor of the best is as good as the best."""
 _RANDOM_STARTS = 4
-_EXPLORE_FROM, _BOLDNESS = 8, 4
+"""With no forecaster, candidates are picked at random until this many have worked."""
+_ENOUGH_TO_MODEL = 8
+"""Exploring and skipping by standing both wait until this many have worked."""
+_EXPLORING_SPREAD = 4
 """Every other choice takes the model to be this many times less sure. Otherwise a second basin stays unseen."""
 _SHORTLIST = 512
-_SKIPPED_AT_50, _MOST_SKIPPED, _UNLIKELY = 0.53, 0.8, 0.05
+"""A batch is chosen from this many leaders."""
+_MOST_DIVERSIFIED = _SHORTLIST // 4
+"""The most measurements, in flight or in a batch, whose overlap with the shortlist is worked out."""
+_SPEED_LEVELS = 25
+"""The steps in which `chance_of_best` integrates over the winner's speed."""
+_SKIPPED_AT_50, _MOST_SKIPPED = 0.53, 0.8
+"""The share of the candidates that may be skipped by their standing: after 50 measurements, and ever."""
+_UNLIKELY = 0.05
 _BETTER_ONES_LEFT = 0.015
 """The expected number of clearly better candidates at which to stop. It is low because the model is overconfident."""
 _GAIN, _PATIENCE = 1.02, 1.8
 """After a gain by this factor, a search goes on to this many times the measurements that it had made."""
 
 
-def promise(belief: Belief, luck: Floats) -> Singles:
+def acquisition(belief: Belief, tie_breaks: Floats) -> Singles:
     """How much each candidate is worth measuring: its expected improvement, once there is something to improve on."""
     if not belief.advice.names and len(belief.worked) < _RANDOM_STARTS:
-        return (0.5 + luck / 2).astype(np.float32) * belief.works
+        return (0.5 + tie_breaks / 2).astype(np.float32) * belief.chance_of_working
     mean, spread = belief.speeds
     if not len(belief.worked):
-        return mean * belief.works
-    exploring = len(belief.worked) >= _EXPLORE_FROM and len(belief.tried) % 2 == 0
+        return mean * belief.chance_of_working
+    if len(belief.worked) >= _ENOUGH_TO_MODEL and len(belief.tried) % 2 == 0:
+        spread = spread * np.float32(_EXPLORING_SPREAD)
     # Where all have failed, costs stay unknown and so look promising. The chance of working has to outweigh that.
-    return _improvement(mean, spread * np.float32(_BOLDNESS if exploring else 1)) * belief.works**4
+    return _expected_improvement(mean, spread) * belief.chance_of_working**4
 
 
-def choose(belief: Belief, worth: Singles, free: Mask, flying: Sequence[int], count: int, luck: Floats) -> list[int]:
-    """The next rows to measure. Each is marked down for what the measurements in flight will reveal about it."""
-    rows = leaders(worth, free, max(_SHORTLIST, 2 * count) if flying or count > 1 else 1, luck)
+def next_batch(
+    belief: Belief, worth: Singles, free: Mask, in_flight: Sequence[int], count: int, tie_breaks: Floats
+) -> list[int]:
+    """The next ``count`` free rows to measure, given each row's `acquisition` as ``worth``."""
+    overlap_matters = bool(in_flight) or count > 1
+    rows = leaders(worth, free, max(_SHORTLIST, 2 * count) if overlap_matters else 1, tie_breaks)
     if len(rows) <= 1:
         return list(rows.tolist())
-    gains = worth[rows].astype(np.float64) + 1e-300
-    chosen: list[int] = []
-    flying = list(flying)[-_SHORTLIST // 4 :]
-    pool = np.concatenate([rows[:_SHORTLIST], np.array(flying, np.intp)])
-    loadings = belief.process.loadings(pool)[0]
-    covariance = belief.process.kernel.among(pool) - loadings.T @ loadings
-    before, short = covariance.diagonal().copy(), len(pool) - len(flying)
-    waiting = list(range(short, len(pool)))
-    while len(chosen) < min(count, short, _SHORTLIST // 4):
-        for at in waiting:
-            covariance -= np.outer(covariance[at], covariance[at] / max(covariance[at, at], 1e-6))
-        left = gains[:short] * np.sqrt(np.clip(covariance.diagonal() / before, 1e-6, 1))[:short]
-        left[chosen] = -1
-        waiting = [int(left.argmax())]
-        chosen += waiting
-    return [*rows[chosen].tolist(), *np.delete(rows, chosen)[: count - len(chosen)].tolist()]
+    picks = _diverse_picks(belief, worth, rows[:_SHORTLIST], in_flight[-_MOST_DIVERSIFIED:], count)
+    next_best = np.delete(rows, picks)[: count - len(picks)]
+    return [*rows[picks].tolist(), *next_best.tolist()]
 
 
-def leaders(worth: Singles, free: Mask, count: int, luck: Floats) -> Rows:
-    """The worthiest free rows, best first. Luck breaks ties."""
+def _diverse_picks(belief: Belief, worth: Singles, shortlist: Rows, in_flight: Sequence[int], count: int) -> list[int]:
+    """Positions in the shortlist. Each row is marked down for what pending measurements will reveal about it."""
+    rows = np.concatenate([shortlist, np.array(in_flight, np.intp)])
+    loadings, _ = belief.process.loadings(rows)
+    covariance = belief.process.covariance.among(rows) - loadings.T @ loadings
+    initial_variance = covariance.diagonal().copy()
+
+    def assume_measured(position: int) -> None:
+        shared = covariance[position]
+        covariance[:] -= np.outer(shared, shared / max(shared[position], 1e-6))
+
+    for position in range(len(shortlist), len(rows)):
+        assume_measured(position)
+    # The tiny addition lets the variance decide among rows that are worth nothing.
+    full_worth = worth[shortlist].astype(np.float64) + 1e-300
+    picks: list[int] = []
+    for _ in range(min(count, len(shortlist), _MOST_DIVERSIFIED)):
+        variance_left = np.clip(covariance.diagonal() / initial_variance, 1e-6, 1)[: len(shortlist)]
+        worth_left = full_worth * np.sqrt(variance_left)
+        worth_left[picks] = -np.inf
+        picks.append(int(worth_left.argmax()))
+        assume_measured(picks[-1])
+    return picks
+
+
+def leaders(worth: Singles, free: Mask, count: int, tie_breaks: Floats) -> Rows:
+    """The ``count`` free rows that are worth most, best first."""
     rows = np.flatnonzero(free)
     if len(rows) > count:
         values = worth[rows]
-        rows = rows[values >= (values.max() if count == 1 else np.partition(values, -count)[-count])]
-    return rows[np.lexsort((-luck[rows], -worth[rows]))][:count]
+        cutoff = values.max() if count == 1 else np.partition(values, -count)[-count]
+        rows = rows[values >= cutoff]
+    return rows[np.lexsort((-tie_breaks[rows], -worth[rows]))][:count]
 
 
 def chance_below(belief: Belief, factor: float) -> Singles:
     """Each unmeasured candidate's chance of working, at a cost under ``factor`` times the best so far."""
     mean, spread = belief.speeds
-    chance: Singles = ndtr((mean - np.float32(speed(np.log(np.array(factor))))) / spread) * belief.works
+    needed_speed = np.float32(speed(np.log(np.array(factor))))
+    chance: Singles = ndtr((mean - needed_speed) / spread) * belief.chance_of_working
     return chance
 
 
 def chance_of_best(belief: Belief, unmeasured: Mask) -> Floats:
-    """Sums to 1, unless nothing can run."""
+    """Each candidate's chance of being the best of all. They sum to 1, unless nothing can run."""
     chances = np.zeros(len(unmeasured))
-    winners = belief.worked[belief.log_cost[belief.worked] == belief.least]
-    beaten = 0.0
+    chance_of_new_best = 0.0
     if unmeasured.any():
-        mean, spread, works = (values[unmeasured].astype(np.float64) for values in (*belief.speeds, belief.works))
-        floor = 1.0 if len(winners) else (mean - 2 * spread).max()
-        ceiling = max((mean + 5 * spread).max(), floor + 1e-6)
-        bars = floor + (ceiling - floor) * np.linspace(0, 1, 25) ** 1.5
-        above, none_above, won = np.zeros(len(mean)), 1.0, np.zeros(len(mean))
-        for bar in bars[::-1]:
-            now = np.minimum(np.exp(log_ndtr((mean - bar) / spread)) * works, 1 - 1e-9)
-            hazards = np.maximum(np.log1p(-above) - np.log1p(-now), 0)
-            if (total := hazards.sum()) > 0:
-                won += hazards / total * none_above * -np.expm1(-total)
-            above, none_above = now, none_above * np.exp(-total)
-        chances[unmeasured], beaten = won, won.sum()
-    chances[winners] = max(1 - beaten, 1e-9) / max(len(winners), 1)
+        chances[unmeasured] = _chances_of_new_best(belief, unmeasured)
+        chance_of_new_best = chances[unmeasured].sum()
+    best_so_far = belief.worked[belief.log_cost[belief.worked] == belief.best_log_cost]
+    if len(best_so_far):
+        chances[best_so_far] = max(1 - chance_of_new_best, 1e-9) / len(best_so_far)
     return chances / (chances.sum() or 1)
+
+
+def _chances_of_new_best(belief: Belief, unmeasured: Mask) -> Floats:
+    """For each unmeasured candidate, its chance of beating all others, if their speeds are independent.
+
+    A level is lowered step by step to the best speed so far. The winner is the first candidate to be found above it.
+    """
+    mean, spread, works = (
+        values[unmeasured].astype(np.float64) for values in (*belief.speeds, belief.chance_of_working)
+    )
+    lowest = 1.0 if len(belief.worked) else (mean - 2 * spread).max()
+    highest = max((mean + 5 * spread).max(), lowest + 1e-6)
+    levels = lowest + (highest - lowest) * np.linspace(0, 1, _SPEED_LEVELS) ** 1.5
+
+    wins = np.zeros(len(mean))
+    above_last_level = np.zeros(len(mean))
+    no_winner_yet = 1.0
+    for level in levels[::-1]:
+        above_level = np.minimum(np.exp(log_ndtr((mean - level) / spread)) * works, 1 - 1e-9)
+        hazards = np.maximum(np.log1p(-above_last_level) - np.log1p(-above_level), 0)
+        total_hazard = hazards.sum()
+        if total_hazard > 0:
+            winner_in_this_step = -np.expm1(-total_hazard)
+            wins += hazards / total_hazard * no_winner_yet * winner_in_this_step
+        above_last_level = above_level
+        no_winner_yet *= np.exp(-total_hazard)
+    return wins
 
 
 def skippable(belief: Belief, unmeasured: Mask, log_costs: Floats) -> Mask:
     """Which candidates have next to no chance of being as good as the best. ``log_costs`` are the belief's."""
-    value, _, high = log_costs
-    # An interval counts by itself only where a forecaster has a figure for this GPU.
-    read = belief.advice.known[belief.advice.absolute].sum(0) > 0
-    leader = np.where(read & unmeasured & (belief.works > 0.5), value, np.inf).argmin()
-    bars = [(belief.least, 0), (value[leader], high[leader] - value[leader])][: 1 + bool((read & unmeasured)[leader])]
-    skip = np.zeros(len(read), bool)
-    for bar, reach in bars:
-        skip |= read & (value - np.hypot(high - value, reach) > bar + np.log(NEAR))
-    if len(belief.worked) >= _EXPLORE_FROM and unmeasured.any():
+    skip = _ruled_out_by_interval(belief, unmeasured, log_costs)
+    if len(belief.worked) >= _ENOUGH_TO_MODEL and unmeasured.any():
         # A model's chances cannot be trusted far from its measurements, so only the worst-placed share may go.
         share = min(_SKIPPED_AT_50 * np.sqrt(len(belief.tried) / 50), _MOST_SKIPPED)
         standings = belief.standings()
-        skip |= (standings > np.quantile(standings[unmeasured], 1 - share)) & (chance_below(belief, NEAR) < _UNLIKELY)
+        badly_placed = standings > np.quantile(standings[unmeasured], 1 - share)
+        skip |= badly_placed & (chance_below(belief, NEAR) < _UNLIKELY)
     return skip
+
+
+def _ruled_out_by_interval(belief: Belief, unmeasured: Mask, log_costs: Floats) -> Mask:
+    """Those whose whole interval is clearly behind the best measured candidate, or behind the best forecast one."""
+    forecast, _, high = log_costs
+    half_width = high - forecast
+    # An interval counts by itself only where a forecaster has a figure for this GPU.
+    has_level = belief.advice.has_figure[belief.advice.absolute].any(0)
+
+    def clearly_behind(log_cost: float, its_half_width: float) -> Mask:
+        behind: Mask = forecast - np.hypot(half_width, its_half_width) > log_cost + np.log(NEAR)
+        return has_level & behind
+
+    ruled_out = clearly_behind(belief.best_log_cost, 0)
+    may_lead = has_level & unmeasured & (belief.chance_of_working > 0.5)
+    if may_lead.any():
+        leader = np.where(may_lead, forecast, np.inf).argmin()
+        ruled_out |= clearly_behind(forecast[leader], half_width[leader])
+    return ruled_out
 
 
 def finished(belief: Belief, unmeasured: Mask) -> bool:
@@ -122,20 +185,26 @@ def finished(belief: Belief, unmeasured: Mask) -> bool:
         return True
     if len(belief.worked) < _RANDOM_STARTS:
         return False
-    last_gain, bar = 0, np.inf
-    for count, log_cost in enumerate(belief.log_cost[belief.tried].tolist(), 1):
-        if log_cost < bar:
-            last_gain, bar = count, log_cost - np.log(_GAIN)
-    if len(belief.tried) < _PATIENCE * last_gain + _RANDOM_STARTS:
+    if len(belief.tried) < _PATIENCE * _measurements_until_last_gain(belief) + _RANDOM_STARTS:
         return False
-    return bool(chance_below(belief, 1 / NEAR)[unmeasured].sum() < _BETTER_ONES_LEFT)
+    clearly_better_ones = chance_below(belief, 1 / NEAR)[unmeasured].sum()
+    return bool(clearly_better_ones < _BETTER_ONES_LEFT)
 
 
-def _improvement(mean: Singles, spread: Singles) -> Singles:
+def _measurements_until_last_gain(belief: Belief) -> int:
+    last_gain, to_beat = 0, np.inf
+    for count, log_cost in enumerate(belief.log_cost[belief.tried].tolist(), 1):
+        if log_cost < to_beat:
+            last_gain, to_beat = count, log_cost - np.log(_GAIN)
+    return last_gain
+
+
+def _expected_improvement(mean: Singles, spread: Singles) -> Singles:
+    """Of a normally distributed speed over 1, which is the best so far."""
     z = np.maximum((mean - np.float32(1)) / spread, -12)
-    # Far below the best, the difference of the two terms is lost in rounding, and the first alone keeps the order.
-    density = np.exp(-z * z / 2) * np.float32(0.3989423)
-    gain: Singles = density / (1 + z * z + np.abs(z)) * spread
+    normal_density = np.exp(-z * z / 2) * np.float32(0.3989423)
+    # Far below the best the exact formula is lost in rounding. This approximation keeps the order there.
+    improvement: Singles = normal_density / (1 + z * z + np.abs(z)) * spread
     near = np.flatnonzero(z > -3)
-    gain[near] = (density[near] + z[near] * ndtr(z[near])) * spread[near]
-    return gain
+    improvement[near] = (normal_density[near] + z[near] * ndtr(z[near])) * spread[near]
+    return improvement

@@ -10,7 +10,7 @@ from perfscope.core.estimate import Estimate
 Decision = Literal["measure", "skip", "infeasible"]
 
 
-class Ranked(msgspec.Struct, frozen=True, kw_only=True):
+class RankedCandidate(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     time_s: Estimate | None
     """``None`` without evidence. A measured time is its own interval."""

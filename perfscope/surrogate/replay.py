@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from perfscope.core.candidate import Candidate
-from perfscope.surrogate.forecaster import Forecaster
+from perfscope.surrogate.forecaster import CandidateForecaster
 from perfscope.surrogate.history import History, Table
 from perfscope.surrogate.policy import NEAR
 from perfscope.surrogate.search import Surrogate
@@ -38,7 +38,7 @@ def measurements_to_reach(
     seed: int = 0,
     *,
     history: History = (),
-    forecasters: Sequence[Forecaster] = (),
+    forecasters: Sequence[CandidateForecaster] = (),
     most: int = MOST_MEASUREMENTS,
 ) -> int:
     """How many measurements a search takes until one is within 5% of the fastest, or ``most`` if it takes more."""

@@ -1,4 +1,4 @@
-"""The ask and tell loop."""
+"""`Surrogate`, the ask and tell loop of a search. It keeps the state, and leaves decisions to `policy`."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,21 +14,25 @@ from perfscope.core.errors import InputError
 from perfscope.core.estimate import Estimate
 from perfscope.core.gpu import Gpu
 from perfscope.surrogate import policy
-from perfscope.surrogate.belief import Belief, Learner
+from perfscope.surrogate.belief import LOG_COST_BOUNDS, Belief
 from perfscope.surrogate.built_in import built_in_forecasters
 from perfscope.surrogate.candidates import MAX_CANDIDATES, candidates_of
-from perfscope.surrogate.forecaster import Evidence, Floats, Forecaster
+from perfscope.surrogate.forecaster import CandidateForecaster, Floats, SearchEvidence
 from perfscope.surrogate.history import History, load_history
 from perfscope.surrogate.inputs import forecasters_of, outcome_of, target_of
+from perfscope.surrogate.learner import Learner
 from perfscope.surrogate.panel import Panel
-from perfscope.surrogate.ranked import Ranked
+from perfscope.surrogate.ranked import RankedCandidate
 from perfscope.surrogate.ranking import ranking
-from perfscope.surrogate.space import Rows, Space, point_of
+from perfscope.surrogate.space import Rows, Singles, Space, point_of
 from perfscope.surrogate.transfer import history_forecasters
 
 _LEADERS, _ROUNDS = 8, 2
 """For each measurement, a costly forecaster is asked about this many leaders, and again if it turns them down."""
-_FAIR_TRIAL, _USELESS = 20, 0.02
+_CLOSE_RIVAL = 4
+"""A leader is in doubt if the first is worth at most this many times as much."""
+_TRIAL_MEASUREMENTS, _LEAST_USEFUL_WEIGHT = 20, 0.02
+"""After so many measurements, a costly forecaster is asked about leaders only while it has this much weight."""
 
 
 class Surrogate:
@@ -46,30 +50,30 @@ class Surrogate:
         seed: int = 0,
         *,
         objective: Objective = "time",
-        forecasters: Sequence[Forecaster] = (),
+        forecasters: Sequence[CandidateForecaster] = (),
     ) -> None:
         if objective not in ("time", "energy"):
             raise InputError(f'The objective {objective!r:.80} is not known. Use "time" or "energy".')
         if not isinstance(seed, Integral):
             raise InputError(f"The seed {seed!r:.80} is not a whole number. Give one, such as 0.")
         self.objective: Objective = objective
-        target, is_this_gpu, unknown = target_of(gpu)
+        target, is_this_gpu, gpu_warnings = target_of(gpu)
         self.gpu: Gpu | None = target
         self._label: str = target.id if target else gpu if isinstance(gpu, str) else "unnamed"
-        rows, unread = load_history(history)
-        earlier, unused = history_forecasters(rows, is_this_gpu)
-        self._warnings: list[str] = [*unknown, *unread, *unused]
-        self._panel: Panel = Panel([*earlier, *forecasters_of(forecasters)])
+        rows, reading_warnings = load_history(history)
+        from_history, history_warnings = history_forecasters(rows, is_this_gpu)
+        self._warnings: list[str] = [*gpu_warnings, *reading_warnings, *history_warnings]
+        self._panel: Panel = Panel([*from_history, *forecasters_of(forecasters)])
         self._random: np.random.Generator = np.random.default_rng(int(seed) % 2**64)
         self._candidates: list[Candidate] = []
         self._rows: dict[str, int] = {}
         self._reference: Candidate | None = None
         self._outcomes: dict[int, Outcome] = {}
-        self._flying: set[int] = set()
-        self._luck: Floats = np.zeros(0)
+        self._in_flight: set[int] = set()
+        self._tie_breaks: Floats = np.zeros(0)
         self._log_cost: Floats = np.zeros(0)
         self._learner: Learner | None = None
-        self._believed: Belief | None = None
+        self._current_belief: Belief | None = None
         self.add(candidates)
 
     def add(self, candidates: Iterable[Mapping[str, Any] | Candidate]) -> None:
@@ -87,11 +91,11 @@ class Surrogate:
         self._rows |= {candidate.id: row for row, candidate in enumerate(new, len(self._candidates))}
         self._candidates += new
         self._reference = self._reference or next((candidate for candidate in new if candidate.reference), None)
-        self._luck = np.append(self._luck, self._random.random(len(new)))
+        self._tie_breaks = np.append(self._tie_breaks, self._random.random(len(new)))
         self._log_cost = np.append(self._log_cost, np.full(len(new), np.nan))
-        self._learner = self._believed = None
+        self._learner = self._current_belief = None
         for forecaster in built_in_forecasters(new):
-            self._panel.seat(forecaster)
+            self._panel.add(forecaster)
 
     def ask(self, n: int = 1) -> list[Candidate]:
         """The next ``n`` candidates to measure. None is given twice, and fewer come only when no more can run."""
@@ -99,19 +103,19 @@ class Surrogate:
             raise InputError(f"Cannot ask for {n!r:.80} candidates. Give a whole number, such as 1.")
         if not n or not self._candidates:
             return []
-        worth, free = policy.promise(self._belief(), self._luck), self._free()
-        for _ in range(_ROUNDS if self._worth_asking() else 0):
-            rows = policy.leaders(worth, free, _LEADERS * n, self._luck)
-            rows = rows[: max(n, int((worth[rows] >= worth[rows[:1]] / 4).sum()))]
-            if len(rows) <= n or not self._consult(rows, costly=True):
-                break
-            worth, free = policy.promise(self._belief(), self._luck), self._free()
-        chosen = policy.choose(self._belief(), worth, free, sorted(self._flying), n, self._luck)
+        worth = self._worth()
+        if self._costly_is_worth_asking():
+            for _ in range(_ROUNDS):
+                rivals = self._close_rivals(worth, n)
+                if len(rivals) <= n or not self._consult(rivals, costly=True):
+                    break
+                worth = self._worth()
+        chosen = policy.next_batch(self._belief(), worth, self._free(), sorted(self._in_flight), n, self._tie_breaks)
         if self._panel.advice.costly.any():
             # A measurement with no opinion beside it would count against the forecaster.
             self._consult(np.array(chosen, np.intp), costly=True)
-        self._flying.update(chosen)
-        return [self._lent(row) for row in chosen]
+        self._in_flight.update(chosen)
+        return [self._copy_of(row) for row in chosen]
 
     def tell(
         self, id: str, time_s: float | None = None, *, energy_j: float | None = None, failed: str | None = None
@@ -122,30 +126,31 @@ class Surrogate:
         """
         row = self._row(id)
         outcome = outcome_of(self._candidates[row].id, self.objective, time_s, energy_j, failed)
-        if self._outcomes.get(row, outcome) != outcome and self._learner:
+        replaces_another = row in self._outcomes and self._outcomes[row] != outcome
+        if replaces_another and self._learner:
             self._learner = Learner(self._learner.space)
         cost = outcome.cost(self.objective)
-        self._outcomes[row], self._log_cost[row] = outcome, math.inf if cost is None else math.log(cost)
-        self._flying.discard(row)
-        self._believed = None
+        self._outcomes[row] = outcome
+        self._log_cost[row] = math.inf if cost is None else math.log(cost)
+        self._in_flight.discard(row)
+        self._current_belief = None
 
     def hold(self, ids: Iterable[str]) -> None:
         """Marks candidates as being measured, as `ask` does."""
-        self._flying |= self._rows_of(ids) - self._outcomes.keys()
+        self._in_flight |= self._rows_of(ids) - self._outcomes.keys()
 
     def release(self, ids: Iterable[str]) -> None:
         """Gives up on measuring these, so that `ask` may return them again."""
-        self._flying -= self._rows_of(ids)
+        self._in_flight -= self._rows_of(ids)
 
-    def rank(self) -> list[Ranked]:
+    def rank(self) -> list[RankedCandidate]:
         """Every candidate, best first. Before any `tell`, costly forecasters are asked about all that can run."""
         if not self._candidates:
             return []
         if not self._outcomes and self._panel.costly_names:
             # A budget may not cover all. Those in flight will test the answers, and the leaders matter most.
-            worth, free = policy.promise(self._belief(), self._luck), self._free()
-            flying = np.array(sorted(self._flying), np.intp)
-            self._consult(np.concatenate([flying, policy.leaders(worth, free, len(free), self._luck)]), costly=True)
+            others = policy.leaders(self._worth(), self._free(), len(self._candidates), self._tie_breaks)
+            self._consult(np.concatenate([np.array(sorted(self._in_flight), np.intp), others]), costly=True)
         return ranking(self._candidates, self._outcomes, self._belief(), self._panel, self.objective)
 
     def should_stop(self) -> bool:
@@ -160,7 +165,7 @@ class Surrogate:
         costs = self._belief().log_costs(np.array([row]))[:, 0]
         if row in self._panel.infeasible or np.isnan(costs[0]):
             return None
-        return Estimate(*np.exp(np.clip(costs, -200, 200)).tolist())
+        return Estimate(*np.exp(np.clip(costs, *LOG_COST_BOUNDS)).tolist())
 
     def weights(self) -> dict[str, float]:
         """How far each forecaster is believed, in shares of 1. One that has only abstained is left out."""
@@ -176,7 +181,7 @@ class Surrogate:
     @property
     def best(self) -> tuple[Candidate, Outcome] | None:
         row = min(self._outcomes, key=self._log_cost.__getitem__, default=None)
-        return None if row is None or self._outcomes[row].failed else (self._lent(row), self._outcomes[row])
+        return None if row is None or self._outcomes[row].failed else (self._copy_of(row), self._outcomes[row])
 
     @property
     def measured(self) -> list[tuple[Candidate, Outcome]]:
@@ -194,9 +199,10 @@ class Surrogate:
         return self._rows[name]
 
     def _rows_of(self, ids: Iterable[str]) -> set[int]:
-        return {self._row(id) for id in (ids if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids])}
+        is_one_id = isinstance(ids, str) or not isinstance(ids, Iterable)
+        return {self._row(id) for id in ([ids] if is_one_id else ids)}
 
-    def _lent(self, row: int) -> Candidate:
+    def _copy_of(self, row: int) -> Candidate:
         """Callers pop ``num_warps`` and the like from the parameters, which must not change the search's own."""
         return replace(self._candidates[row], params=dict(self._candidates[row].params))
 
@@ -204,30 +210,41 @@ class Surrogate:
         if self._learner is None:
             self._consult(np.arange(len(self._candidates)), costly=False)
             self._learner = Learner(Space([point_of(candidate) for candidate in self._candidates]))
-        if self._believed is None:
+        if self._current_belief is None:
             tried = np.fromiter(self._outcomes, np.intp)
-            self._believed = Belief(self._learner, self._panel.advice, tried, self._log_cost)
-        return self._believed
+            self._current_belief = Belief(self._learner, self._panel.advice, tried, self._log_cost)
+        return self._current_belief
 
-    def _worth_asking(self) -> bool:
+    def _worth(self) -> Singles:
+        return policy.acquisition(self._belief(), self._tie_breaks)
+
+    def _close_rivals(self, worth: Singles, n: int) -> Rows:
+        """The leaders that are close enough to the first for a costly opinion to change a choice of ``n``."""
+        rows = policy.leaders(worth, self._free(), _LEADERS * n, self._tie_breaks)
+        is_close = worth[rows] >= worth[rows[:1]] / _CLOSE_RIVAL
+        return rows[is_close]
+
+    def _costly_is_worth_asking(self) -> bool:
         """Whether a costly forecaster is still on trial, or has earned some weight."""
         names = self._panel.costly_names
-        if not names or len(self._outcomes) < _FAIR_TRIAL:
+        if not names or len(self._outcomes) < _TRIAL_MEASUREMENTS:
             return bool(names)
-        return any(self.weights().get(name, 1) > _USELESS for name in names)
+        return any(self.weights().get(name, 1) > _LEAST_USEFUL_WEIGHT for name in names)
 
     def _consult(self, rows: Rows, *, costly: bool) -> bool:
-        evidence = Evidence(self.gpu, self.objective, self._reference or self._candidates[0], self.measured)
+        evidence = SearchEvidence(self.gpu, self.objective, self._reference or self._candidates[0], self.measured)
         if asked := self._panel.consult(self._candidates, rows, evidence, costly=costly):
-            self._believed = None
+            self._current_belief = None
         return asked
 
     def _unmeasured(self) -> policy.Mask:
+        """The candidates that have no outcome yet, and may be able to run."""
         unmeasured = np.isnan(self._belief().log_cost)
         unmeasured[list(self._panel.infeasible)] = False
         return unmeasured
 
     def _free(self) -> policy.Mask:
+        """The unmeasured candidates that are not in flight."""
         free = self._unmeasured()
-        free[list(self._flying)] = False
+        free[list(self._in_flight)] = False
         return free

@@ -13,10 +13,8 @@ from perfscope.core.candidate import Candidate
 from perfscope.core.errors import InputError, UnavailableError
 from perfscope.models.kernels.counters import counters_of, doubts_of
 from perfscope.models.kernels.launches import forecast_launches
-from perfscope.surrogate.forecaster import Evidence, Opinions
+from perfscope.surrogate.forecaster import Z90, Opinions, SearchEvidence
 
-_SIGMAS = 1.645
-"""From the middle to an end of a 90% interval."""
 _MOST_EXAMPLES = 3
 _UNBOUNDED = "data decides how often a loop runs"
 
@@ -29,24 +27,27 @@ class SourceForecaster:
     def __init__(self, folders: Sequence[Path] = (), *, costly: bool = False) -> None:
         self._folders, self.costly = tuple(folders), costly
 
-    def forecast(self, candidates: Sequence[Candidate], evidence: Evidence) -> Opinions:
+    def forecast(self, candidates: Sequence[Candidate], evidence: SearchEvidence) -> Opinions:
         log_cost, spread = np.full(len(candidates), np.nan), np.full(len(candidates), np.nan)
         launches, abstained = self._launches(candidates)
         infeasible: dict[int, str] = {}
         notes: dict[int, dict[str, Any]] = {}
         warnings = []
+        forecasts = []
         if launches and evidence.gpu is None:
             warnings.append("Source is not read, since that needs a GPU from `perfscope gpus` or a specification.")
-        try:
-            forecasts = (
-                forecast_launches(list(launches.values()), [evidence.gpu])[0] if launches and evidence.gpu else []
-            )
-        except UnavailableError as error:
-            forecasts, warnings = [], [f"Source is not read. {error}"]
+        elif launches and evidence.gpu:
+            try:
+                forecasts = forecast_launches(list(launches.values()), [evidence.gpu])[0]
+            except UnavailableError as error:
+                warnings.append(f"Source is not read. {error}")
 
         for position, forecast in zip(launches, forecasts, strict=False):
             if isinstance(forecast, Failure):
-                (infeasible if forecast.kind == "infeasible" else abstained)[position] = forecast.reason
+                if forecast.kind == "infeasible":
+                    infeasible[position] = _sentence(forecast.reason)
+                else:
+                    abstained[position] = forecast.reason
                 continue
             doubts = doubts_of(forecast.analysis)
             notes[position] = {"counters": counters_of(forecast), "bound": forecast.timing.bound, "doubts": doubts}
@@ -56,18 +57,13 @@ class SourceForecaster:
             elif cost is None:
                 abstained[position] = "the GPU's specification gives no power limit (tdp_w)"
             else:
-                log_cost[position], spread[position] = math.log(cost.value), math.log(cost.high / cost.value) / _SIGMAS
+                log_cost[position] = math.log(cost.value)
+                spread[position] = math.log(cost.high / cost.value) / Z90
 
         for position, reason in abstained.items():
             notes.setdefault(position, {}).setdefault("doubts", []).insert(0, _sentence(reason))
         if abstained:
-            firsts = {abstained[position]: candidates[position].id for position in sorted(abstained, reverse=True)}
-            examples = sorted(f"{id}: {reason.rstrip('.')}." for reason, id in firsts.items())[:_MOST_EXAMPLES]
-            warnings.append(
-                f"{counted(len(abstained), 'candidate')} got no forecast from source, and should be measured. "
-                + " ".join(examples)
-            )
-        infeasible = {position: _sentence(reason) for position, reason in infeasible.items()}
+            warnings.append(_abstention_warning(candidates, abstained))
         return Opinions(log_cost, spread, absolute=True, infeasible=infeasible, notes=notes, warnings=warnings)
 
     def _launches(self, candidates: Sequence[Candidate]) -> tuple[dict[int, Launch], dict[int, str]]:
@@ -82,6 +78,16 @@ class SourceForecaster:
             except InputError as error:
                 problems[position] = str(error)
         return launches, problems
+
+
+def _abstention_warning(candidates: Sequence[Candidate], reasons: dict[int, str]) -> str:
+    """Counts the candidates that got no forecast, and names the first for each of a few reasons."""
+    first_with_reason: dict[str, str] = {}
+    for position in sorted(reasons):
+        first_with_reason.setdefault(reasons[position], candidates[position].id)
+    examples = sorted(f"{id}: {reason.rstrip('.')}." for reason, id in first_with_reason.items())[:_MOST_EXAMPLES]
+    count = counted(len(reasons), "candidate")
+    return f"{count} got no forecast from source, and should be measured. {' '.join(examples)}"
 
 
 def _sentence(phrase: str) -> str:

@@ -1,11 +1,15 @@
-"""Candidates as points, and the several ways in which two of them can differ."""
+"""Candidates as points, and the several ways in which two of them can differ.
+
+Each parameter is an *axis*, whose distinct values are its *levels*. An axis has one or more *aspects*: tile sizes
+differ in order, in identity and in being a power of two. The distance between two points is a weighted sum of aspects.
+"""
 
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,8 +25,18 @@ MAX_LEVELS = 48
 MAX_PARAMETERS = 48
 _MAX_PRODUCTS = 8
 _WARP = 32
+_LEAST_DISTINCT = 0.9
+"""If a smaller share of the points can be told apart, an axis is added on which all of them differ."""
 # How much each way of differing is expected to matter, before any measurement.
 _IDENTITY, _ORDER, _ALIGNMENT, _PRODUCT = 0.5, 1.0, 0.5, 0.7
+
+
+class Aspect(NamedTuple):
+    """One way in which the levels of an axis differ."""
+
+    importance: float
+    distances: Floats
+    """From every level to every other."""
 
 
 @dataclass(frozen=True)
@@ -31,67 +45,62 @@ class Axis:
 
     codes: Rows
     """Each point's level."""
-    aspects: Sequence[tuple[float, Floats]]
-    """For each way of differing, its expected importance and the distance from every level to every other."""
+    aspects: Sequence[Aspect]
 
     @property
-    def levels(self) -> int:
-        return len(self.aspects[0][1])
+    def level_count(self) -> int:
+        return len(self.aspects[0].distances)
 
 
 class Space:
+    """The points of a search. A point is named by its row, which is its position among them."""
+
     def __init__(self, points: Sequence[Mapping[str, Any]]) -> None:
         self.size = len(points)
-        names = Counter(name for point in points for name in point)
-        columns = {name: [point.get(name) for point in points] for name in sorted(names, key=lambda n: (-names[n], n))}
-        varying = [name for name, values in columns.items() if len(set(values)) > 1][:MAX_PARAMETERS]
-        numbers = {name: found for name in varying if (found := _numbers(columns[name])) is not None}
-        self.axes = [_numeric(numbers[name]) if name in numbers else _categorical(columns[name]) for name in varying]
-        self.axes += [_numeric(product, product=True) for product in _products(numbers)]
-        if not self.axes or len(np.unique(self._hashes())) < 0.9 * self.size:
-            # Points that look alike still differ, in ways that their parameters do not show.
-            self.axes.append(Axis(np.zeros(self.size, np.intp), [(_IDENTITY, np.ones((1, 1)))]))
-        importance = np.array([weight for axis in self.axes for weight, _ in axis.aspects])
+        self.axes = _axes(points)
+        importance = np.array([aspect.importance for axis in self.axes for aspect in axis.aspects])
         self.importance: Floats = importance / importance.sum()
-        starts = np.cumsum([0, *(axis.levels for axis in self.axes)])
-        levels = np.stack([axis.codes + start for axis, start in zip(self.axes, starts, strict=False)], 1)
-        ends = np.arange(0, levels.size + 1, len(self.axes), dtype=np.int32)
-        self._levels = levels.astype(np.int32)
-        self._one_hot = csr_array(
-            (np.ones(levels.size, np.float32), self._levels.ravel(), ends), (self.size, starts[-1])
-        )
+
+        # The levels of all axes are numbered in one series, so that one sparse product sums over the axes.
+        first_levels = np.cumsum([0, *(axis.level_count for axis in self.axes)])
+        self._level_count = int(first_levels[-1])
+        by_axis = [axis.codes + first for axis, first in zip(self.axes, first_levels, strict=False)]
+        self._levels = np.stack(by_axis, 1).astype(np.int32)
+        """Points x axes."""
+        ones = np.ones(self._levels.size, np.float32)
+        row_starts = np.arange(0, self._levels.size + 1, len(self.axes), dtype=np.int32)
+        self._one_hot = csr_array((ones, self._levels.ravel(), row_starts), (self.size, self._level_count))
 
     def aspects(self, rows: Rows) -> Singles:
-        """The distances among some points in each way of differing: aspects x (rows x rows)."""
-        tables = [(axis.codes[rows], table) for axis in self.axes for _, table in axis.aspects]
+        """The distances among some points in each aspect: aspects x (rows x rows)."""
+        tables = [(axis.codes[rows], aspect.distances) for axis in self.axes for aspect in axis.aspects]
         distances = np.array([table[codes][:, codes] for codes, table in tables], np.float32)
-        distances[:, np.arange(len(rows)), np.arange(len(rows))] = 0
+        diagonal = np.arange(len(rows))
+        distances[:, diagonal, diagonal] = 0
         return distances.reshape(len(tables), -1)
 
     def metric(self, weights: Floats) -> Singles:
-        """The distance between any two levels, with the aspects weighted so."""
-        table = np.zeros((self._one_hot.shape[1],) * 2, np.float32)
-        start, weight = 0, iter(weights)
+        """The distance between any two levels, given a weight for each aspect."""
+        table = np.zeros((self._level_count, self._level_count), np.float32)
+        first_level, weights_left = 0, iter(weights)
         for axis in self.axes:
-            block = slice(start, start := start + axis.levels)
-            table[block, block] = sum(next(weight) * distances for _, distances in axis.aspects)
+            levels = slice(first_level, first_level + axis.level_count)
+            table[levels, levels] = sum(next(weights_left) * aspect.distances for aspect in axis.aspects)
+            first_level = levels.stop
         return table
 
     def distances(self, metric: Singles, rows: Rows, others: Rows | None = None) -> Singles:
         """From each of ``others`` (by default every point) to each of ``rows``, as if no point were in both."""
-        to_levels = metric[self._levels[rows]].sum(1).T
-        found: Singles = self._one_hot @ to_levels if others is None else to_levels[self._levels[others]].sum(1)
+        from_levels = metric[self._levels[rows]].sum(1).T
+        found: Singles = self._one_hot @ from_levels if others is None else from_levels[self._levels[others]].sum(1)
         return found
-
-    def _hashes(self) -> NDArray[np.uint64]:
-        hashes = np.zeros(self.size, np.uint64)
-        for axis in self.axes:
-            hashes = hashes * np.uint64(1_000_003) + axis.codes.astype(np.uint64)
-        return hashes
 
 
 def point_of(candidate: Candidate) -> Mapping[str, Any]:
-    """Its parameters, and whatever else is known of it without running it."""
+    """Its parameters, and whatever else is known of it without running it.
+
+    The added names start with a space, so that they clash with no parameter.
+    """
     if candidate.source is None and candidate.op is None and candidate.block is None:
         return candidate.params
     point: dict[str, Any] = {" source": candidate.source, " kernel": candidate.kernel}
@@ -101,13 +110,37 @@ def point_of(candidate: Candidate) -> Mapping[str, Any]:
     if candidate.grid:
         point[" blocks"] = math.prod(candidate.grid)
     if candidate.op:
-        fields = candidate.op.to_dict().items()
-        point |= {f" op {key} {len(key)}": value if isinstance(value, int) else str(value) for key, value in fields}
+        for field, value in candidate.op.to_dict().items():
+            point[f" op {field} {len(field)}"] = value if isinstance(value, int) else str(value)
     return point | candidate.params
 
 
-def _numbers(values: Sequence[Any]) -> Floats | None:
-    """The values as numbers, with NaN for a missing one, unless some are words."""
+def _axes(points: Sequence[Mapping[str, Any]]) -> list[Axis]:
+    """An axis for each parameter that varies, the commonest first, and then for products of sizes."""
+    uses = Counter(name for point in points for name in point)
+    names = sorted(uses, key=lambda name: (-uses[name], name))
+    columns = {name: [point.get(name) for point in points] for name in names}
+    varying = [name for name in names if len(set(columns[name])) > 1][:MAX_PARAMETERS]
+    numbers = {name: found for name in varying if (found := _as_numbers(columns[name])) is not None}
+
+    axes = [_numeric_axis(numbers[name]) if name in numbers else _categorical_axis(columns[name]) for name in varying]
+    axes += [_numeric_axis(product, is_product=True) for product in _products(numbers)]
+    if not axes or _count_distinct(axes) < _LEAST_DISTINCT * len(points):
+        # Points that look alike still differ, in ways that their parameters do not show.
+        axes.append(Axis(np.zeros(len(points), np.intp), [Aspect(_IDENTITY, np.ones((1, 1)))]))
+    return axes
+
+
+def _count_distinct(axes: Sequence[Axis]) -> int:
+    """How many points these axes tell apart."""
+    hashes = np.zeros(len(axes[0].codes), np.uint64)
+    for axis in axes:
+        hashes = hashes * np.uint64(1_000_003) + axis.codes.astype(np.uint64)
+    return len(np.unique(hashes))
+
+
+def _as_numbers(values: Sequence[Any]) -> Floats | None:
+    """The values as numbers, with NaN for a missing one. ``None`` if some are words, or too few to have an order."""
     try:
         numbers = np.array(values, np.float64)
     except (ValueError, OverflowError):
@@ -115,42 +148,74 @@ def _numbers(values: Sequence[Any]) -> Floats | None:
     return numbers if len(np.unique(numbers[np.isfinite(numbers)])) > 2 else None
 
 
-def _categorical(values: Sequence[Any]) -> Axis:
+def _categorical_axis(values: Sequence[Any]) -> Axis:
+    """The commonest values get a level each. The rest share one more, within which all differ."""
     counts = Counter(values)
-    common = {value: code for code, (value, _) in enumerate(counts.most_common(MAX_LEVELS))}
-    distances = 1 - np.eye(len(common) + (len(counts) > MAX_LEVELS))
-    # The rare values share the last level, within which all differ.
-    distances[MAX_LEVELS:, MAX_LEVELS:] = 1
-    return Axis(np.array([common.get(value, MAX_LEVELS) for value in values]), [(_ORDER, distances)])
+    level_of = {value: level for level, (value, _) in enumerate(counts.most_common(MAX_LEVELS))}
+    rare_level = MAX_LEVELS
+    distances = 1 - np.eye(min(len(counts), MAX_LEVELS + 1))
+    if len(counts) > MAX_LEVELS:
+        distances[rare_level, rare_level] = 1
+    return Axis(np.array([level_of.get(value, rare_level) for value in values]), [Aspect(_ORDER, distances)])
 
 
-def _numeric(numbers: Floats, *, product: bool = False) -> Axis:
-    known = np.isfinite(numbers)
-    values = np.unique(numbers[known])
-    exact = len(values) <= MAX_LEVELS
-    if not exact:
-        values = values[np.linspace(0, len(values), MAX_LEVELS, endpoint=False).astype(int)]
-    codes = np.where(known, np.searchsorted(values, numbers, "right") - 1, len(values))
-    place = np.log(values) if values[0] > 0 else np.arange(len(values), dtype=np.float64)
-    place = place / (np.ptp(place) or 1)
-    aspects = [(_PRODUCT if product else _ORDER, 2 * np.abs(place[:, None] - place))]
-    if exact and not product:
-        aspects.append((_IDENTITY, 1 - np.eye(len(values))))
-    if exact and values[0] >= 1 and not (values % 1).any():
-        for aligned in (np.log2(values) % 1 == 0, values % _WARP == 0)[: 1 + product]:
-            if 1 < aligned.sum() < len(values):
-                aspects.append((_ALIGNMENT, (aligned[:, None] != aligned).astype(np.float64)))
-    if not known.all():
-        aspects = [(weight, np.pad(table, (0, 1), constant_values=1)) for weight, table in aspects]
-        for _, table in aspects:
-            table[-1, -1] = 0
+def _numeric_axis(numbers: Floats, *, is_product: bool = False) -> Axis:
+    """Too many distinct values are put in bins. Missing ones get a last level of their own."""
+    present = np.isfinite(numbers)
+    levels = np.unique(numbers[present])
+    binned = len(levels) > MAX_LEVELS
+    if binned:
+        levels = levels[np.linspace(0, len(levels), MAX_LEVELS, endpoint=False).astype(int)]
+    missing_level = len(levels)
+    codes = np.where(present, np.searchsorted(levels, numbers, "right") - 1, missing_level)
+
+    aspects = [Aspect(_PRODUCT if is_product else _ORDER, _distances_in_order(levels))]
+    if not binned:
+        if not is_product:
+            aspects.append(Aspect(_IDENTITY, 1 - np.eye(len(levels))))
+        aspects += _alignment_aspects(levels, is_product)
+    if not present.all():
+        aspects = [_with_missing_level(aspect) for aspect in aspects]
     return Axis(codes, aspects)
+
+
+def _distances_in_order(levels: Floats) -> Floats:
+    """By ratio if all are positive, and otherwise by rank. The two ends are 2 apart."""
+    positions = np.log(levels) if levels[0] > 0 else np.arange(len(levels), dtype=np.float64)
+    positions = positions / (np.ptp(positions) or 1)
+    return np.asarray(2 * np.abs(positions[:, None] - positions))
+
+
+def _alignment_aspects(levels: Floats, is_product: bool) -> list[Aspect]:
+    """Sizes differ in being a power of two. A product, such as a block's threads, also in filling whole warps."""
+    are_sizes = levels[0] >= 1 and not (levels % 1).any()
+    if not are_sizes:
+        return []
+    alignments = [np.log2(levels) % 1 == 0]
+    if is_product:
+        alignments.append(levels % _WARP == 0)
+    return [
+        Aspect(_ALIGNMENT, (aligned[:, None] != aligned).astype(np.float64))
+        for aligned in alignments
+        if 1 < aligned.sum() < len(levels)
+    ]
+
+
+def _with_missing_level(aspect: Aspect) -> Aspect:
+    distances = np.pad(aspect.distances, (0, 1), constant_values=1)
+    distances[-1, -1] = 0
+    return Aspect(aspect.importance, distances)
 
 
 def _products(numbers: Mapping[str, Floats]) -> Iterator[Floats]:
     """Sizes whose names differ in one letter, like block_x and block_y or BLOCK_M and BLOCK_N, span an area."""
     sizes = [name for name, values in numbers.items() if np.nanmin(values) >= 1 and np.nanmax(values) < 2**31]
-    pairs = [(a, b) for a, b in combinations(sizes, 2) if len(a) == len(b) > 1 and sum(map(str.__ne__, a, b)) == 1]
-    for a, b in pairs[:_MAX_PRODUCTS]:
-        if np.isfinite(product := numbers[a] * numbers[b]).any():
+    pairs = [pair for pair in combinations(sizes, 2) if _differ_in_one_letter(*pair)]
+    for first, second in pairs[:_MAX_PRODUCTS]:
+        product = numbers[first] * numbers[second]
+        if np.isfinite(product).any():
             yield product
+
+
+def _differ_in_one_letter(first: str, second: str) -> bool:
+    return len(first) == len(second) > 1 and sum(a != b for a, b in zip(first, second, strict=True)) == 1

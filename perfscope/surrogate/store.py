@@ -17,7 +17,7 @@ import zstandard
 
 from perfscope.core.candidate import HistoryRow
 from perfscope.core.errors import InputError, os_reason
-from perfscope.surrogate.ledger import Event, Ledger, Settings
+from perfscope.surrogate.ledger import Event, SearchLedger, SearchSettings
 
 FORMAT_VERSION = 1
 SUFFIX = ".search"
@@ -53,7 +53,7 @@ def read_measurements(path: Path) -> list[HistoryRow]:
     return file.ledger.history()
 
 
-def create_file(path: Path, settings: Settings, history: Sequence[HistoryRow], first: Event) -> bool:
+def create_file(path: Path, settings: SearchSettings, history: Sequence[HistoryRow], first: Event) -> bool:
     """Make the file appear whole. If the name is taken, do nothing and return false."""
     scratch = path.with_name(f".{path.name[:100]}.{token_hex(4)}.tmp")
     with _writing(path):
@@ -89,7 +89,7 @@ class SearchFile:
         self.path = path
         with _reading(path), _connect(path) as database:
             (self._identity,) = database.execute("SELECT settings FROM search").fetchone()
-            self.ledger = Ledger(msgspec.json.decode(self._identity, type=Settings))
+            self.ledger = SearchLedger(msgspec.json.decode(self._identity, type=SearchSettings))
 
     def history(self) -> list[HistoryRow]:
         with _reading(self.path), self._transaction("BEGIN") as database:

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 from perfscope.cli.main import app
 from perfscope.core.candidate import Candidate
 from perfscope.core.catalogue import match_name
-from perfscope.surrogate.forecaster import Evidence
+from perfscope.surrogate.forecaster import SearchEvidence
 from tests.llm.mock_endpoint import cost_of
 from tests.rank.support import write_lines
 
@@ -28,7 +28,7 @@ def tile(size, **fields):
 
 
 def evidence(reference=None, **fields):
-    return Evidence(match_name("l4"), "time", reference or tile(1), **fields)
+    return SearchEvidence(match_name("l4"), "time", reference or tile(1), **fields)
 
 
 def ask(forecaster, *sizes):

@@ -27,7 +27,7 @@ STRATEGIES = {"genetic algorithm": "genetic_algorithm", "particle swarm": "pso",
 RECORDED = "baselines.json"
 
 
-class _OverError(Exception):
+class _SearchOverError(Exception):
     """Ends a tuner's search from inside its cost function."""
 
 
@@ -63,7 +63,8 @@ def random_median(table: Table) -> int:
     """The exact median count of random search without repeats."""
     size, wanted = len(table.candidates), len(near_best(table))
     drawn = np.arange(size - wanted + 1)
-    return int((np.cumprod((size - wanted - drawn) / (size - drawn)) <= 0.5).argmax()) + 1
+    chance_of_none_yet = np.cumprod((size - wanted - drawn) / (size - drawn))
+    return int((chance_of_none_yet <= 0.5).argmax()) + 1
 
 
 def tpe_counts(table: Table, seeds: Sequence[int]) -> list[int]:
@@ -74,7 +75,7 @@ def tpe_counts(table: Table, seeds: Sequence[int]) -> list[int]:
     choices, wanted = _choices(table), near_best(table)
     space = {name: optuna.distributions.CategoricalDistribution(range(len(values))) for name, values in choices.items()}
     codes = np.array([[choices[name].index(c.params.get(name)) for c in table.candidates] for name in choices])
-    worst = max(outcome.time_s or 0 for outcome in table.outcomes.values())
+    failure_s = 2 * max(outcome.time_s or 0 for outcome in table.outcomes.values())
 
     def search(seed: int) -> int:
         study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed, multivariate=True))
@@ -82,10 +83,13 @@ def tpe_counts(table: Table, seeds: Sequence[int]) -> list[int]:
         for count in range(1, MOST_MEASUREMENTS):
             trial = study.ask(dict(space))
             study.tell(trial, state=optuna.trial.TrialState.FAIL)
-            row = int(((codes != np.array([[trial.params[name]] for name in space])).sum(0) + ties).argmin())
+            suggested = np.array([[trial.params[name]] for name in space])
+            parameters_changed = (codes != suggested).sum(0)
+            row = int((parameters_changed + ties).argmin())
             if table.candidates[row].id in wanted:
                 return count
-            ties[row], time_s = math.inf, table.outcomes[table.candidates[row].id].time_s or 2 * worst
+            ties[row] = math.inf  # It is never the nearest again.
+            time_s = table.outcomes[table.candidates[row].id].time_s or failure_s
             params = dict(zip(space, codes[:, row].tolist(), strict=True))
             study.add_trial(optuna.trial.create_trial(params=params, distributions=dict(space), value=time_s))
         return MOST_MEASUREMENTS
@@ -110,7 +114,7 @@ def kernel_tuner_counts(strategy: str, table: Table, seeds: Sequence[int]) -> li
             for name in (ids[tuple(config)] for config in configs):
                 seen.add(name)
                 if name in wanted or len(seen) == MOST_MEASUREMENTS:
-                    raise _OverError
+                    raise _SearchOverError
                 time_s = table.outcomes[name].time_s
                 results.append({"time": time_s * 1e3} if time_s else {"__error__": tuner.util.RuntimeFailedConfig()})
             return results
@@ -125,7 +129,7 @@ def kernel_tuner_counts(strategy: str, table: Table, seeds: Sequence[int]) -> li
                 import_module(f"kernel_tuner.strategies.{strategy}").tune(
                     space, runner, tuner.interface.Options(options)
                 )
-        except _OverError:
+        except _SearchOverError:
             return len(seen)
         return MOST_MEASUREMENTS
 

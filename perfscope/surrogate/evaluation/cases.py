@@ -26,7 +26,9 @@ REVERSED = "reversed history"
 
 
 @dataclass(frozen=True)
-class Case:
+class SearchCase:
+    """One kernel's tuning table on one GPU, to be searched."""
+
     kernel: str
     table: Table
     others: Sequence[Table]
@@ -39,29 +41,36 @@ class Case:
     @property
     def kinds(self) -> list[str]:
         """The kinds of history that there are tables for."""
-        has = {OTHERS: self._strangers, TWINS: len(self._strangers) < len(self.others)}
-        return [kind for kind in (ALONE, OTHERS, TWINS, SHUFFLED, REVERSED) if has.get(kind, True)]
+        kinds = [ALONE]
+        if self._non_twins:
+            kinds.append(OTHERS)
+        if len(self._non_twins) < len(self.others):
+            kinds.append(TWINS)
+        return [*kinds, SHUFFLED, REVERSED]
 
     def history(self, kind: str, seed: int) -> list[HistoryRow]:
-        tables = {ALONE: [], OTHERS: self._strangers}.get(kind, self.others)
+        """The other GPUs' measurements, in one of the `kinds`. Shuffled and reversed times are meant to mislead."""
+        if kind == ALONE:
+            return []
+        tables = self._non_twins if kind == OTHERS else self.others
         random, history = np.random.default_rng(seed), []
         for table in tables:
             rows = history_rows(table)
             if kind == SHUFFLED:
-                rows = _swapped(rows, [rows[at] for at in random.permutation(len(rows))])
+                rows = _with_times_of(rows, [rows[at] for at in random.permutation(len(rows))])
             elif kind == REVERSED:
                 worked = sorted((row for row in rows if row.time_s), key=lambda row: row.time_s or 0)
-                rows = [*_swapped(worked, worked[::-1]), *(row for row in rows if not row.time_s)]
+                rows = [*_with_times_of(worked, worked[::-1]), *(row for row in rows if not row.time_s)]
             history += rows
         return history
 
     @cached_property
-    def _strangers(self) -> list[Table]:
+    def _non_twins(self) -> list[Table]:
         own = times_of(self.table)
         return [other for other in self.others if own.corr(times_of(other), method="spearman") <= TWIN]
 
 
-def cases(kernels: Sequence[str] = ()) -> Iterator[Case]:
+def cases(kernels: Sequence[str] = ()) -> Iterator[SearchCase]:
     """One for each table that is not flat, of these kernels or of all. Flat tables still serve as history."""
     names: dict[str, list[str]] = {}
     for name in sorted(contents_of(SOURCE).rows):
@@ -70,7 +79,7 @@ def cases(kernels: Sequence[str] = ()) -> Iterator[Case]:
         tables = [_table(name.partition("__")[2], load_table(SOURCE, name)) for name in names[kernel]]
         for table in tables:
             if not is_flat(table):
-                yield Case(kernel, table, [other for other in tables if other is not table])
+                yield SearchCase(kernel, table, [other for other in tables if other is not table])
 
 
 def history_rows(table: Table) -> list[HistoryRow]:
@@ -82,7 +91,7 @@ def times_of(table: Table) -> "pd.Series[float]":
     return pd.Series({name: outcome.time_s for name, outcome in table.outcomes.items()}, dtype="float64")
 
 
-def _swapped(rows: Sequence[HistoryRow], donors: Sequence[HistoryRow]) -> list[HistoryRow]:
+def _with_times_of(rows: Sequence[HistoryRow], donors: Sequence[HistoryRow]) -> list[HistoryRow]:
     return [replace(row, time_s=donor.time_s) for row, donor in zip(rows, donors, strict=True)]
 
 

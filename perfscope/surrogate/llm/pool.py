@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from perfscope.core.candidate import Candidate
-from perfscope.surrogate.forecaster import Evidence, Floats
+from perfscope.surrogate.forecaster import Floats, SearchEvidence
 from perfscope.surrogate.llm.question import Question, fingerprint
 
 
 @dataclass(frozen=True)
 class Pool:
-    evidence: Evidence
+    evidence: SearchEvidence
     """The GPU and the reference, with no measurement for a prompt to show."""
     candidates: Sequence[Candidate]
     """Without the reference."""

@@ -11,7 +11,7 @@ from perfscope.core.catalogue import match_name
 from perfscope.core.errors import InputError
 from perfscope.core.gpu import Gpu
 from perfscope.surrogate.candidates import read_candidates
-from perfscope.surrogate.forecaster import Evidence
+from perfscope.surrogate.forecaster import SearchEvidence
 from perfscope.surrogate.history import read_table
 from perfscope.surrogate.history.measured import read_outcomes
 from perfscope.surrogate.inputs import target_of
@@ -75,4 +75,4 @@ def _pool(
     reference = next((candidate for candidate in working if candidate.reference), working[0])
     others = [candidate for candidate in candidates if candidate.id in costs and candidate is not reference]
     speed_ups = (costs[reference.id] or 0.0) / np.array([costs[candidate.id] or np.inf for candidate in others])
-    return Pool(Evidence(gpu, objective, reference), others, speed_ups)
+    return Pool(SearchEvidence(gpu, objective, reference), others, speed_ups)

@@ -15,7 +15,7 @@ from perfscope.core.candidate import Candidate, Objective, Outcome
 from perfscope.core.catalogue import match_name, name_note
 from perfscope.core.errors import InputError
 from perfscope.core.gpu import Gpu
-from perfscope.surrogate.forecaster import Forecaster
+from perfscope.surrogate.forecaster import CandidateForecaster
 from perfscope.surrogate.history import Table, read_table
 from perfscope.surrogate.inputs import target_of
 from perfscope.workflows.searching.fleet import Device, open_fleet
@@ -59,7 +59,7 @@ class Bench:
     reference: Candidate | None = None
     """Measured first and alone, since all others are checked against it."""
     recorded: Mapping[str, Outcome] | None = None
-    forecasters: Sequence[Forecaster] = ()
+    forecasters: Sequence[CandidateForecaster] = ()
     warnings: list[str] = field(default_factory=list)
 
     @property

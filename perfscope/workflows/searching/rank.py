@@ -11,10 +11,10 @@ from perfscope.core.errors import InputError
 from perfscope.core.gpu import Gpu
 from perfscope.surrogate.built_in import built_in_forecasters
 from perfscope.surrogate.candidates import candidates_of, read_candidates
-from perfscope.surrogate.forecaster import Forecaster
+from perfscope.surrogate.forecaster import CandidateForecaster
 from perfscope.surrogate.history import history_of, load_history
 from perfscope.surrogate.history.measured import read_outcomes
-from perfscope.surrogate.ranked import Ranked
+from perfscope.surrogate.ranked import RankedCandidate
 from perfscope.surrogate.search import Surrogate
 
 
@@ -22,7 +22,7 @@ from perfscope.surrogate.search import Surrogate
 class Ranking:
     gpu: Gpu
     objective: Objective
-    rows: list[Ranked]
+    rows: list[RankedCandidate]
     """Best first."""
     weights: dict[str, float]
     should_stop: bool
@@ -45,7 +45,7 @@ def rank(
     *,
     objective: Objective = "time",
     seed: int = 0,
-    forecasters: Sequence[Forecaster] = (),
+    forecasters: Sequence[CandidateForecaster] = (),
     measured: Mapping[str, Outcome] | None = None,
     folders: Sequence[Path] = (),
 ) -> Ranking:
@@ -75,7 +75,7 @@ def rank_files(
     *,
     objective: Objective = "time",
     seed: int = 0,
-    forecasters: Sequence[Forecaster] = (),
+    forecasters: Sequence[CandidateForecaster] = (),
 ) -> Ranking:
     """For the command line, where source may include files from the candidates' folder."""
     card, notes = _card(gpu)

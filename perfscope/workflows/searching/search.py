@@ -10,13 +10,19 @@ from typing import TYPE_CHECKING, Any
 from perfscope.core.candidate import Candidate
 from perfscope.core.errors import InputError
 from perfscope.surrogate.candidates import MAX_CANDIDATES, candidates_of
-from perfscope.surrogate.forecaster import Forecaster
+from perfscope.surrogate.forecaster import CandidateForecaster
 from perfscope.surrogate.inputs import outcome_of
-from perfscope.surrogate.ledger import Added, Asked, Event, Ledger, Released, Told
+from perfscope.surrogate.ledger import (
+    CandidatesAdded,
+    CandidatesAsked,
+    CandidatesReleased,
+    Event,
+    OutcomeTold,
+    SearchLedger,
+)
 from perfscope.surrogate.store import SearchFile
 
 if TYPE_CHECKING:
-    from perfscope.surrogate.ranked import Ranked
     from perfscope.surrogate.search import Surrogate
 
 
@@ -31,7 +37,7 @@ class Search:
     search builds no model.
     """
 
-    def __init__(self, path: Path, forecasters: Sequence[Forecaster] = (), notes: Sequence[str] = ()) -> None:
+    def __init__(self, path: Path, forecasters: Sequence[CandidateForecaster] = (), notes: Sequence[str] = ()) -> None:
         self.path, self.name = path, path.stem
         self._forecasters, self._notes = forecasters, notes
         self._file, self._file_lock = SearchFile(path), Lock()
@@ -44,7 +50,7 @@ class Search:
         """Returns how many were new."""
         given = candidates_of(candidates)
 
-        def event(ledger: Ledger) -> Added | None:
+        def event(ledger: SearchLedger) -> CandidatesAdded | None:
             if changed := next((one for one in given if ledger.candidates.get(one.id, one) != one), None):
                 raise ConflictError(f"The search has another candidate called {changed.id[:80]!r}. Use a new id.")
             new = [one for one in given if one.id not in ledger.candidates]
@@ -52,10 +58,10 @@ class Search:
                 raise InputError(f"A search holds at most {MAX_CANDIDATES:,} candidates. Start another.")
             if any(one.reference for one in new) and any(one.reference for one in ledger.candidates.values()):
                 raise ConflictError("The search has a reference already. Leave reference out of later candidates.")
-            return Added(new) if new else None
+            return CandidatesAdded(new) if new else None
 
         added = self._change(event)
-        return len(added.candidates) if isinstance(added, Added) else 0
+        return len(added.candidates) if isinstance(added, CandidatesAdded) else 0
 
     def ask(self, n: int = 1, request_id: str | None = None) -> list[Candidate]:
         """What to measure next. An ask that repeats a ``request_id`` gets the same candidates again."""
@@ -69,7 +75,7 @@ class Search:
                 # Only stored events change the model, so that it is the same after a restart.
                 surrogate.release([candidate.id for candidate in chosen])
                 forecasts = {candidate.id: surrogate.forecast(candidate.id) for candidate in chosen}
-                asked = Asked(forecasts, surrogate.weights(), request_id)
+                asked = CandidatesAsked(forecasts, surrogate.weights(), request_id)
                 if self._change(partial(_if_still_open, asked)):
                     return chosen
 
@@ -79,28 +85,28 @@ class Search:
         """Returns false if the search already had this measurement."""
         outcome = outcome_of(id, self.settings.objective, time_s, energy_j, failed)
 
-        def event(ledger: Ledger) -> Told | None:
+        def event(ledger: SearchLedger) -> OutcomeTold | None:
             _check_known(ledger, [id])
             if ledger.outcomes.get(id, outcome) != outcome:
                 raise ConflictError(
                     f"{id[:80]!r} was told already, with another result, which stands. Tell each candidate once."
                 )
-            return None if id in ledger.outcomes else Told(id, outcome)
+            return None if id in ledger.outcomes else OutcomeTold(id, outcome)
 
         return self._change(event) is not None
 
     def release(self, ids: Sequence[str] | None = None) -> list[str]:
         """Let candidates that were asked for but never told be asked for again: these, or all. Returns their ids."""
 
-        def event(ledger: Ledger) -> Released | None:
+        def event(ledger: SearchLedger) -> CandidatesReleased | None:
             _check_known(ledger, ids or ())
             freed = [id for id in dict.fromkeys(ledger.in_flight if ids is None else ids) if id in ledger.in_flight]
-            return Released(freed) if freed else None
+            return CandidatesReleased(freed) if freed else None
 
         released = self._change(event)
-        return released.ids if isinstance(released, Released) else []
+        return released.ids if isinstance(released, CandidatesReleased) else []
 
-    def rank(self) -> list["Ranked"]:
+    def rank(self) -> list["RankedCandidate"]:
         with self._model() as surrogate:
             return surrogate.rank()
 
@@ -135,12 +141,12 @@ class Search:
             return {"id": self.name, **ledger.summary(), "weights": ledger.weights, "trace": list(ledger.trace())}
 
     @contextmanager
-    def _ledger(self) -> Iterator[Ledger]:
+    def _ledger(self) -> Iterator[SearchLedger]:
         with self._file_lock:
             self._file.refresh()
             yield self._file.ledger
 
-    def _change(self, event_for: Callable[[Ledger], Event | None]) -> Event | None:
+    def _change(self, event_for: Callable[[SearchLedger], Event | None]) -> Event | None:
         """Store the event that fits the latest state, if any."""
         while True:
             with self._ledger() as ledger:
@@ -175,23 +181,23 @@ class Search:
 
 def _replay(event: Event, surrogate: "Surrogate") -> None:
     match event:
-        case Added(candidates):
+        case CandidatesAdded(candidates):
             surrogate.add(candidates)
-        case Asked(forecasts):
+        case CandidatesAsked(forecasts):
             surrogate.hold(list(forecasts))
-        case Told(id, outcome):
+        case OutcomeTold(id, outcome):
             surrogate.tell(id, outcome.time_s, energy_j=outcome.energy_j, failed=outcome.failed)
-        case Released(ids):
+        case CandidatesReleased(ids):
             surrogate.release(ids)
 
 
-def _if_still_open(asked: Asked, ledger: Ledger) -> Asked | None:
+def _if_still_open(asked: CandidatesAsked, ledger: SearchLedger) -> CandidatesAsked | None:
     """Someone else may have taken these candidates, or answered this request, while they were being chosen."""
     taken = any(id in ledger.in_flight or id in ledger.outcomes for id in asked.forecasts)
     return None if taken or asked.request_id in ledger.answers else asked
 
 
-def _check_known(ledger: Ledger, ids: Iterable[str]) -> None:
+def _check_known(ledger: SearchLedger, ids: Iterable[str]) -> None:
     for id in ids:
         if id not in ledger.candidates:
             raise InputError(f"The search has no candidate {id!r:.80}. Check the id, or add the candidate first.")

@@ -17,10 +17,10 @@ from perfscope.core.errors import InputError
 from perfscope.core.gpu import Gpu
 from perfscope.core.home import home_folder
 from perfscope.surrogate.candidates import candidates_of
-from perfscope.surrogate.forecaster import Forecaster
+from perfscope.surrogate.forecaster import CandidateForecaster
 from perfscope.surrogate.history import history_of
 from perfscope.surrogate.inputs import target_of
-from perfscope.surrogate.ledger import Added, Settings
+from perfscope.surrogate.ledger import CandidatesAdded, SearchSettings
 from perfscope.surrogate.store import SUFFIX, NoSuchSearchError, SearchFile, create_file, delete_file, read_measurements
 from perfscope.workflows.searching.search import ConflictError, Search
 
@@ -42,7 +42,7 @@ def create_search(
     hint: str = "search",
     objective: Objective = "time",
     seed: int = 0,
-    forecasters: Sequence[Forecaster] = (),
+    forecasters: Sequence[CandidateForecaster] = (),
 ) -> Search:
     """Start a search. With no ``name`` it gets the next free one after ``hint``, like ``search-3``.
 
@@ -52,10 +52,10 @@ def create_search(
     paths = _free_paths(hint) if name is None else [_path(name)]
     known, _, notes = target_of(gpu)
     card = known or (gpu if isinstance(gpu, str) else None)
-    first, rows = Added(candidates_of(candidates)), history_of(history)
+    first, rows = CandidatesAdded(candidates_of(candidates)), history_of(history)
     start = (first, rows, card.id if isinstance(card, Gpu) and card.source == "catalogue" else card, objective, seed)
     digest = hashlib.sha256(msgspec.json.encode(start, order="deterministic")).hexdigest()
-    settings = Settings(gpu=card, objective=objective, seed=seed, digest=digest, created_ns=time.time_ns())
+    settings = SearchSettings(gpu=card, objective=objective, seed=seed, digest=digest, created_ns=time.time_ns())
     for path in paths:
         if create_file(path, settings, rows, first):
             return Search(path, forecasters, notes)
@@ -67,7 +67,7 @@ def create_search(
     return search
 
 
-def open_search(name: str | Path, forecasters: Sequence[Forecaster] = ()) -> Search:
+def open_search(name: str | Path, forecasters: Sequence[CandidateForecaster] = ()) -> Search:
     """Text is always a name, and never leads out of the searches' folder."""
     return Search(_path(name), forecasters)
 

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from perfscope.analysis.units import counted
 from perfscope.core.candidate import HistoryRow, Objective, Outcome
 from perfscope.core.errors import InputError, os_reason
-from perfscope.surrogate.forecaster import Forecaster
+from perfscope.surrogate.forecaster import CandidateForecaster
 from perfscope.surrogate.inputs import target_of
 from perfscope.surrogate.store import SUFFIX
 from perfscope.workflows.searching.benches import Bench, Reading
@@ -36,7 +36,7 @@ class Plan:
     """Whether to end when the surrogate advises it."""
     search: str | None = None
     """A name or a path. By default the name follows from all that is searched, so the same command resumes."""
-    forecasters: Sequence[Forecaster] = ()
+    forecasters: Sequence[CandidateForecaster] = ()
 
 
 @dataclass(frozen=True)
