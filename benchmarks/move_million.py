@@ -13,7 +13,7 @@ from perfscope.core.catalogue import find_gpu
 from perfscope.core.run import Device, Run, RunInfo
 from perfscope.core.tables import make_table
 from perfscope.models.forecaster import Forecaster
-from perfscope.workflows.forecasting.move import Mover
+from perfscope.workflows.forecasting.move import RunQuestion
 
 LAUNCHES = 1_000_000
 
@@ -43,9 +43,10 @@ def long_run() -> Run:
 
 if __name__ == "__main__":
     run = long_run()
-    mover = Mover.of(run, "the run")
+    question = RunQuestion.of(run, "the run")
     steps = {"report": lambda: Report(run).to_json()} | {
-        f"move to {name}": lambda name=name: mover.to(Forecaster(find_gpu(name))).to_json() for name in ("a100", "b200")
+        f"move to {name}": lambda name=name: question.on(Forecaster(find_gpu(name))).to_json()
+        for name in ("a100", "b200")
     }
     for label, step in steps.items():
         began = time.process_time()

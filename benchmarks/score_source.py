@@ -21,7 +21,7 @@ from perfscope.collectors.source.workers import Workers
 from perfscope.core.catalogue import find_gpus
 from perfscope.models.kernels.forecast import forecast_kernels
 from perfscope.models.kernels.machine import Machine
-from perfscope.workflows.forecasting.predict_kernel import launch_of_words
+from perfscope.workflows.forecasting.kernel_launch import launch_of_words
 
 TARGET_S, REPEATS = 1.0, 5
 SOURCE = Path(str(files("perfscope.models.evaluation.textbook") / "tiled_product.cu"))

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from perfscope.core.errors import InputError
 from perfscope.core.gpu import Gpu
 from perfscope.models.calibration import Calibration, find_calibration
-from perfscope.models.power import PowerModel, Thrift, forecast_power, least_energy
+from perfscope.models.power import PowerModel, Thrift, forecast_power, least_energy, nearest_clock_hz
 from perfscope.models.runtime import RuntimeModel, forecast_times, weights_folder
 
 TIME = ("time_s", "time_low_s", "time_high_s")
@@ -41,10 +41,18 @@ class Setting:
     def is_default(self) -> bool:
         return self.clock_mhz is None and self.power_limit_w is None
 
+    @property
+    def clock_hz(self) -> float | None:
+        return self.clock_mhz and self.clock_mhz * 1e6
+
     def cautions(self, gpu: Gpu) -> Iterator[str]:
         """Where the setting is outside what the card offers."""
-        if self.clock_mhz and gpu.boost_clock_hz and self.clock_mhz * 1e6 > gpu.boost_clock_hz:
-            yield f"{gpu.id}: {self.clock_mhz:g} MHz is above its boost clock of {gpu.boost_clock_hz / 1e6:g} MHz."
+        if self.clock_hz and (rated_hz := gpu.boost_clock_hz or gpu.base_clock_hz):
+            if (used_hz := nearest_clock_hz(self.clock_hz, rated_hz)) != self.clock_hz:
+                nearest = f"its nearest clock, about {used_hz / 1e6:.0f} MHz"
+                yield f"{gpu.id} cannot run at {self.clock_mhz:g} MHz, so this is for {nearest}."
+            elif gpu.boost_clock_hz and self.clock_hz > gpu.boost_clock_hz:
+                yield f"{gpu.id}: {self.clock_mhz:g} MHz is above its boost clock of {rated_hz / 1e6:g} MHz."
         if self.power_limit_w and gpu.power_limit_w and self.power_limit_w > gpu.power_limit_w:
             yield f"{gpu.id} stays at its own limit of {gpu.power_limit_w:g} W; tdp_w in a specification raises it."
 
@@ -87,7 +95,7 @@ class Forecaster:
         return self.runtime.forecast(ops, self.gpu) if self.runtime else forecast_times(ops, self.gpu, self.calibration)
 
     def at_setting(self, ops: pd.DataFrame, times: pd.DataFrame) -> pd.DataFrame:
-        clock_hz, limit_w = self.setting.clock_mhz and self.setting.clock_mhz * 1e6, self.setting.power_limit_w
+        clock_hz, limit_w = self.setting.clock_hz, self.setting.power_limit_w
         if limit_w and self.gpu.power_limit_w:
             limit_w = min(limit_w, self.gpu.power_limit_w)
         return forecast_power(ops, times, self.gpu, clock_hz=clock_hz, power_limit_w=limit_w, model=self._power_model)

@@ -14,23 +14,17 @@ from perfscope.dashboard.figures.intervals import bands, dots
 from perfscope.dashboard.figures.style import graph
 from perfscope.dashboard.page import Page, Part
 from perfscope.dashboard.pages.forecast_forms import FORMS, Figures, Form
+from perfscope.dashboard.pages.forecast_records import COSTS, record_of
 from perfscope.dashboard.table import Column, Sheet
 from perfscope.dashboard.widgets import Child, Record, attributes, card, heading, hint, notes
 from perfscope.models.forecaster import Setting
 from perfscope.workflows.forecasting import what_if
 from perfscope.workflows.forecasting.inline import inline_gpus
-from perfscope.workflows.runs.shelf import Shelf
+from perfscope.workflows.forecasting.question import Question
 
 _GPUS = ("l40s", "a100-sxm4-80gb", "h100-sxm", "b200")
 _POWER = "power_limit"
-_COSTS = {
-    "cost_per_million_calls": "Cost of a million calls",
-    "cost_per_million_tokens": "Cost of a million tokens",
-    "cost_per_thousand_runs": "Cost of 1,000 runs",
-}
 _KEPT = r"^(gpu$|price\.)"
-_shown: dict[tuple[Shelf, str], what_if.Answer | None] = {}
-"""The answer that was drawn last. A sweep takes seconds, so sorting and downloading its table do not ask again."""
 
 
 class ForecastPage(Page):
@@ -71,9 +65,9 @@ class ForecastPage(Page):
             *([Column("swept", self._swept_label, "#")] if self._swept else []),
             *(Column(key, label, unit or None) for key, (label, unit) in {**self._figures, **self._form.facts}.items()),
         ]
-        if any(_remarks(0, record) for record in self._answer.records):
+        if any(_remarks(0, record) for record in self._records):
             columns.append(Column("infeasible", "Remarks", cell=_remarks, css="prose"))
-        return Sheet.of("forecast", columns, self._answer.records, page_size=32)
+        return Sheet.of("forecast", columns, self._records, page_size=32)
 
     @cached_property
     def _form(self) -> Form:
@@ -93,17 +87,20 @@ class ForecastPage(Page):
 
     @property
     def _figures(self) -> Figures:
-        records = self._answer.records if self._answer else []
-        priced = {key: (label, "$") for key, label in _COSTS.items() if any(one.get(key) for one in records)}
+        priced = {key: (label, "$") for key, label in COSTS.items() if any(one.get(key) for one in self._records)}
         return {**self._form.figures, **priced}
 
     @property
-    def _asked(self) -> tuple[Shelf, str]:
-        return self.shelf, str(self.address.changed(dict.fromkeys(table.KEYS)))
+    def _asked(self) -> str:
+        return str(self.address.changed(dict.fromkeys(table.KEYS)))
 
     @cached_property
     def _answer(self) -> what_if.Answer | None:
-        return _shown.get(self._asked) or self._forecast()
+        return self.shelf.last_answer.get(self._asked) or self._forecast()
+
+    @cached_property
+    def _records(self) -> list[Record]:
+        return [record_of(point) for point in self._answer.points] if self._answer else []
 
     def _forecast(self) -> what_if.Answer | None:
         address, form, swept = self.address, self._form, self._swept
@@ -121,7 +118,7 @@ class ForecastPage(Page):
             return what_if.sweep_power(question, values, *where)
         size = re.match(r"\d{1,15}", form.sizes()[swept], re.ASCII)
         values = values or what_if.doublings(int(size[0]) if size else 1)
-        return what_if.sweep_size(lambda n: cast(what_if.Question, form.question(**{swept: n})), values, *where)
+        return what_if.sweep_size(lambda n: cast(Question, form.question(**{swept: n})), values, *where)
 
     def _tabs(self) -> Child:
         """Another kind of question keeps only the GPUs and their prices."""
@@ -143,20 +140,21 @@ class ForecastPage(Page):
         return fields.row(*prices, hint("Give your prices, in any one currency, to compare cost.")) if prices else None
 
     def _result(self) -> Child:
-        _shown.clear()
-        _shown[self._asked] = answer = self._answer
+        self.shelf.last_answer = {}
+        answer = self._answer
+        self.shelf.last_answer = {self._asked: answer}
         if answer is None:
             return hint("Choose what to forecast, and at least one GPU.")
-        drawn = [key for key in self._figures if any(record[key] is not None for record in answer.records)]
-        plots = [card(self._figures[key][0], self._plot(answer, key)) for key in drawn]
+        drawn = [key for key in self._figures if any(record[key] is not None for record in self._records)]
+        plots = [card(self._figures[key][0], self._plot(key)) for key in drawn]
         return [
             html.Div(plots, className=f"multiples of-{len(plots)} {'sweep' * bool(self._swept)}") if plots else None,
             notes(answer.warnings),
             card("Forecasts, with 90% intervals", self.slot("table")),
         ]
 
-    def _plot(self, answer: what_if.Answer, key: str) -> Child:
-        (label, unit), records = self._figures[key], answer.records
+    def _plot(self, key: str) -> Child:
+        (label, unit), records = self._figures[key], self._records
         if self._swept is None:
             return graph(dots([record["gpu"] for record in records], records, key, unit), f"{label} by GPU")
         doubling = self._swept != _POWER and records[-1]["swept"] > 8 * records[0]["swept"]

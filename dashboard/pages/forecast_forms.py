@@ -13,9 +13,11 @@ from perfscope.dashboard.address import Address
 from perfscope.dashboard.widgets import Child
 from perfscope.models.serving.engines import DEFAULT_ENGINE, ENGINES
 from perfscope.workflows.forecasting.inline import inline_gpus
-from perfscope.workflows.forecasting.move import Mover
-from perfscope.workflows.forecasting.op_list import POSITIONAL
-from perfscope.workflows.forecasting.what_if import Question, llm_question, op_question, run_question
+from perfscope.workflows.forecasting.llm import LlmQuestion, LlmWorkload
+from perfscope.workflows.forecasting.move import RunQuestion
+from perfscope.workflows.forecasting.op_list import POSITIONAL, entries_of_arguments
+from perfscope.workflows.forecasting.ops import OpsQuestion
+from perfscope.workflows.forecasting.question import Question
 from perfscope.workflows.runs.shelf import Shelf
 from perfscope.workflows.searching.pasted import pasted_config, pasted_text
 
@@ -64,7 +66,8 @@ class OpForm(Form):
         given = {key: self.address.text(key, usual) for key, usual in self._usual.items()}
         named = {"dtype": self.address.text("dtype")} | {key: str(n) for key, n in changes.items() if key not in given}
         words = [str(changes.get(key, word)) for key, word in given.items()] + self.address.text("more").split()
-        return op_question(self._kind, [*words, *(f"{key}={word}" for key, word in named.items() if word)])
+        words += [f"{key}={word}" for key, word in named.items() if word]
+        return OpsQuestion(entries_of_arguments([self._kind, *words], {}))
 
     def sizes(self) -> dict[str, str]:
         given = {key: self.address.text(key, usual) for key, usual in self._usual.items() if key != "kind"}
@@ -123,7 +126,7 @@ class LlmForm(Form):
         config = KNOWN_LLMS.get(self._model) or pasted_config(self.address.text("config"))
         given: dict[str, Any] = {key: self.address.text(key, usual) for key, (_, usual) in self._SIZES.items()}
         given |= {key: self.address.text(key) for key in ("quantization", "engine", "load") if self.address.text(key)}
-        return llm_question({"model": config, **given, **changes})
+        return LlmQuestion(LlmWorkload.from_dict({"model": config, **given, **changes}, folder=None))
 
     def sizes(self) -> dict[str, str]:
         return {
@@ -157,7 +160,7 @@ class RunForm(Form):
         if not (names := self.address.texts("run")):
             return None
         run, card = self.shelf.open(names[0]), self.address.text("measured_on")
-        return run_question(Mover.of(run.report.run, run.name, inline_gpus(card)[0][0]) if card else run.mover)
+        return RunQuestion.of(run.report.run, run.name, inline_gpus(card)[0][0]) if card else run.question
 
 
 FORMS: dict[str, type[Form]] = {"op": OpForm, "llm": LlmForm, "run": RunForm}

@@ -14,7 +14,7 @@ def interval_ends(activities: pd.DataFrame) -> dict[str, float]:
 
     The table has those columns, with ``time_s``, ``energy_j`` and each row's ``error_kind``.
     """
-    ends = {}
+    ends: dict[str, float] = {}
     for name, unit in _SUMMED:
         value, low, high = f"{name}_{unit}", f"{name}_low_{unit}", f"{name}_high_{unit}"
         total = sum_estimates(activities[value], activities[low], activities[high], activities.error_kind)

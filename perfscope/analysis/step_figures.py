@@ -27,11 +27,8 @@ def step_figures(
     activities = run.activities.iloc[steps.typical]
     table = per_activity.iloc[steps.typical].join(launches[["flops", "precision"]])
     figures = _sums(table, steps.time_s) | {"count": steps.count, "busy_s": _busy_s(table)}
-    if wall := run.info.estimates.get("wall_time_s"):
-        # A moved run's steps wait for a host whose speed is uncertain, so they are no surer than its wall time.
-        share_of_wall = steps.time_s / (wall.value or 1.0)
-        figures["time_low_s"] = min(figures["time_low_s"], wall.low * share_of_wall)
-        figures["time_high_s"] = max(figures["time_high_s"], wall.high * share_of_wall)
+    if "wall_time_s" in run.info.estimates:
+        figures |= _with_host(run, per_activity, figures)
     timeline = next(iter(device_timelines(replace(run, activities=activities)).values()), None)
     talking_s = table.time_s[in_families(table.name, "communication")].sum()
     figures["communication_s"] = timeline.communication_s if timeline else talking_s
@@ -54,6 +51,26 @@ def step_figures(
         return step | {"phases": None}
     parts = {name: table[phase == name] for name in PHASES}
     return step | {"phases": {name: provenance.annotate(_sums(part, _busy_s(part))) for name, part in parts.items()}}
+
+
+def _with_host(run: Run, per_activity: pd.DataFrame, step: dict[str, Any]) -> dict[str, float]:
+    """The figures of a moved run's step that its host changes.
+
+    The host's speed is uncertain, so the step's time is no surer than the wall time. The gaps draw idle power.
+    """
+    wall = run.info.estimates["wall_time_s"]
+    like_wall = wall.scaled(step["time_s"] / (wall.value or 1.0))
+    figures = {
+        "time_low_s": min(step["time_low_s"], like_wall.low),
+        "time_high_s": max(step["time_high_s"], like_wall.high),
+    }
+    run_idle_s = sum(wall.value - _busy_s(own) for _, own in per_activity.groupby(run.activities.device))
+    if run_idle_s > 0 and (run_idle_j := run.info.estimates.get("idle_energy_j")):
+        step_idle_s = max(step["time_s"] - step["busy_s"], 0)
+        idle_j = run_idle_j.scaled(step_idle_s / run_idle_s)
+        added = {"energy_j": idle_j.value, "energy_low_j": idle_j.low, "energy_high_j": idle_j.high}
+        figures |= {key: step[key] + joules for key, joules in added.items()}
+    return figures
 
 
 def _busy_s(table: pd.DataFrame) -> float:

@@ -1,11 +1,14 @@
 """``perfscope predict``."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from perfscope.cli.output import JsonFlag, print_json
 from perfscope.cli.report import terminal_width
+
+if TYPE_CHECKING:
+    from perfscope.models.forecast import Prediction
 
 
 def predict(
@@ -46,18 +49,22 @@ def predict(
     collective KIND ELEMENTS GPUS
     """
     from perfscope.models.forecaster import Setting
-    from perfscope.views.prediction import terminal_prediction
     from perfscope.workflows.forecasting.op_list import entries_of_arguments
-    from perfscope.workflows.forecasting.predict import predict_entries
+    from perfscope.workflows.forecasting.ops import OpsQuestion
+    from perfscope.workflows.forecasting.question import ask
 
     options = {"dtype": dtype, "batch": batch, "backward": backward or None, "library": library, "timing": timing}
     entries = entries_of_arguments(what, {key: value for key, value in options.items() if value is not None})
     setting = Setting(clock_mhz=clock, power_limit_w=power_limit)
-    prediction = predict_entries(
-        entries, gpu, setting, thrift=least_energy, explain=explain, calibrated=not no_calibration
-    )
+    question = OpsQuestion(entries, least_energy=least_energy, explain=explain)
+    show(ask(question, gpu, setting, calibrated=not no_calibration), as_json=as_json, top=top)
+
+
+def show(prediction: "Prediction", *, as_json: bool, top: int = 5) -> None:
+    """Print the answer of any form of ``predict``."""
+    from perfscope.views.forecast.prediction import terminal_prediction
+
     if as_json:
         print_json(prediction.to_json(), prediction.warnings)
     else:
-        ops = [entry.describe() for entry in entries]
-        print(terminal_prediction(prediction.to_json(), ops, top=top, width=terminal_width()))
+        print(terminal_prediction(prediction, top=top, width=terminal_width()))

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from perfscope.cli.output import JsonFlag, print_json
-from perfscope.cli.report import terminal_width
+from perfscope.cli.output import JsonFlag
+from perfscope.cli.predict import show
 
 
 def predict_kernel(
@@ -40,10 +40,13 @@ def predict_kernel(
     perfscope predict kernel transpose.cu --grid 256,256 --block 32,8 \\
         --args ptr,ptr,8192 --gpu a100,rtx-4090
     """
-    from perfscope.views.kernel import terminal_kernel
-    from perfscope.workflows.forecasting import predict_kernel as workflow
+    from perfscope.models.forecaster import Setting
+    from perfscope.workflows.forecasting.kernel import KernelQuestion
+    from perfscope.workflows.forecasting.kernel_launch import launch_of_words
+    from perfscope.workflows.forecasting.question import ask
+    from perfscope.workflows.forecasting.saving import Destination
 
-    launch = workflow.launch_of_words(
+    launch = launch_of_words(
         file,
         grid=grid,
         block=block,
@@ -53,8 +56,5 @@ def predict_kernel(
         folders=include or (),
         shared_bytes=shared_bytes,
     )
-    result, warnings = workflow.predict_kernel(launch, gpu, clock_mhz=clock, warm=warm, output=output, source_file=file)
-    if as_json:
-        print_json(result, warnings)
-    else:
-        print(terminal_kernel(result, warnings, width=terminal_width()))
+    save = Destination(file, output) if output else None
+    show(ask(KernelQuestion(launch, warm), gpu, Setting(clock_mhz=clock), calibrated=False, save=save), as_json=as_json)

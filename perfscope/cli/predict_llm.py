@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from perfscope.cli.output import JsonFlag, print_json
-from perfscope.cli.report import terminal_width
+from perfscope.cli.output import JsonFlag
+from perfscope.cli.predict import show
 from perfscope.core.errors import InputError
 
 MAX_BATCH_SIZES = 256
@@ -46,8 +46,8 @@ def predict_llm(
     perfscope predict llm ./my-model --gpu h100 --sweep --power-limit 400
     """
     from perfscope.models.forecaster import Setting
-    from perfscope.views.llm import terminal_llm
-    from perfscope.workflows.forecasting import llm
+    from perfscope.workflows.forecasting.llm import LlmQuestion, LlmWorkload
+    from perfscope.workflows.forecasting.question import ask
 
     batches = [] if batch is None else list(dict.fromkeys(_numbers("--batch", batch)))
     if (sweep and batches) or len(batches) > MAX_BATCH_SIZES:
@@ -66,12 +66,8 @@ def predict_llm(
         "quantization": quantization,
         "kv_dtype": kv_dtype,
     }
-    workload = llm.LlmWorkload.from_dict(fields)
-    prediction = llm.predict_llm(workload, gpu, setting, batches=batches, sweep=sweep, calibrated=not no_calibration)
-    if as_json:
-        print_json(prediction.to_json(), prediction.warnings)
-    else:
-        print(terminal_llm(prediction.to_json(), terminal_width()))
+    question = LlmQuestion(LlmWorkload.from_dict(fields), batches, sweep)
+    show(ask(question, gpu, setting, calibrated=not no_calibration), as_json=as_json)
 
 
 def _numbers(option: str, text: str) -> list[int]:

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from perfscope.cli.output import JsonFlag, print_json
-from perfscope.cli.report import terminal_width
+from perfscope.cli.output import JsonFlag
+from perfscope.cli.predict import show
 
 MeasuredOn = Annotated[
     str | None, typer.Option("--from", metavar="GPU", help="The card that the run was measured on, if it does not say.")
@@ -32,14 +32,12 @@ def predict_run(
     Each result is saved as a predicted run, for `report` and `diff`.
     """
     from perfscope.models.forecaster import Setting
-    from perfscope.views.move import terminal_move
-    from perfscope.workflows.forecasting import move
+    from perfscope.workflows.forecasting.move import RunQuestion
+    from perfscope.workflows.forecasting.question import ask
+    from perfscope.workflows.forecasting.saving import Destination
+    from perfscope.workflows.runs.load import load_reference, resolve
 
-    setting = Setting(clock_mhz=clock, power_limit_w=power_limit)
-    result, warnings = move.predict_run(
-        run, gpu, setting, output=output, measured_on=measured_on, calibrated=not no_calibration
-    )
-    if as_json:
-        print_json(result, warnings)
-    else:
-        print(terminal_move(result, warnings, top=top, width=terminal_width()))
+    setting, path = Setting(clock_mhz=clock, power_limit_w=power_limit), resolve(run)
+    question = RunQuestion.of(load_reference(path), run, measured_on, calibrated=not no_calibration)
+    prediction = ask(question, gpu, setting, calibrated=not no_calibration, save=Destination(path, output))
+    show(prediction, as_json=as_json, top=top)

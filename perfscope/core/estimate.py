@@ -13,3 +13,7 @@ class Estimate(msgspec.Struct, frozen=True):
     def __post_init__(self) -> None:
         if not self.low <= self.value <= self.high:
             raise ValueError(f"{self.value} is outside its own interval [{self.low}, {self.high}]")
+
+    def scaled(self, factor: float) -> "Estimate":
+        """This many times as much, for a factor that is exact and not negative."""
+        return Estimate(self.value * factor, self.low * factor, self.high * factor)

@@ -1,5 +1,6 @@
 """The answers' types, for the OpenAPI description. A test holds the real answers to them."""
 
+from types import GenericAlias
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -7,7 +8,7 @@ from msgspec import Meta
 
 from perfscope.core.candidate import Candidate, Objective, Params
 from perfscope.core.estimate import Estimate
-from perfscope.models.power import Thrift
+from perfscope.models import forecast
 
 _Spent = Annotated[dict[str, float], Meta(description="What the server's LLM, if it has one, has spent in all.")]
 
@@ -21,40 +22,29 @@ class Error(_Answer, kw_only=True):
     error: str
 
 
-class _Estimates(msgspec.Struct, kw_only=True):
-    time_s: Estimate | None
-    power_w: Estimate | None
-    energy_j: Estimate | None
-    ttft_s: Estimate | None = None
-    itl_s: Estimate | None = None
-    extrapolated: bool
-    infeasible: str | None
+def _json_shape(holder: type[msgspec.Struct], base: type = msgspec.Struct, **replaced: Any) -> type:
+    """The type of a forecast's JSON, in which the fields of its parts stand among its own, and may be absent.
+
+    ``replaced`` has the types of the fields that JSON holds in another form.
+    """
+    parts = forecast.part_fields(holder)
+    fields: dict[str, tuple[Any, ...]] = {
+        field.name: (field.name, field.type, msgspec.UNSET)
+        for part in parts.values()
+        for field in msgspec.structs.fields(part)
+    }
+    for field in msgspec.structs.fields(holder):
+        if field.name not in parts and field.name not in forecast.PYTHON_ONLY:
+            # An op has only the keys of its kind. The others always have all of their own.
+            optional = (msgspec.UNSET,) if holder is forecast.OpForecast and not field.required else ()
+            fields[field.name] = (field.name, replaced.get(field.name, field.type), *optional)
+    namespace = {"__doc__": holder.__doc__}
+    return msgspec.defstruct(holder.__name__, list(fields.values()), bases=(base,), namespace=namespace, kw_only=True)
 
 
-class OpForecast(_Estimates, kw_only=True):
-    """One execution of an op. There are more keys, which depend on its kind."""
-
-    op: str
-    name: str | None
-    count: float
-    bound: str | None
-    extrapolation: str | None
-
-
-class Forecast(_Estimates, kw_only=True):
-    gpu: str
-    name: str
-    missing: dict[str, str]
-    calibration: str | None
-    clock_hz: float | None
-    power_limit_w: float | None
-    least_energy: Thrift | None = None
-    ops: list[OpForecast]
-
-
-class Prediction(_Answer, kw_only=True):
-    origin: Literal["predicted"]
-    forecasts: list[Forecast]
+_OpForecast = _json_shape(forecast.OpForecast)
+_Forecast = _json_shape(forecast.Forecast, ops=GenericAlias(list, _OpForecast))
+Prediction = _json_shape(forecast.Prediction, _Answer, forecasts=GenericAlias(list, _Forecast))
 
 
 class Ranked(msgspec.Struct, kw_only=True):

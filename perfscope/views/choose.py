@@ -13,26 +13,29 @@ _REFUSALS_SHOWN = 6
 
 
 def terminal_choice(result: Json, warnings: Sequence[str], *, top: int = 8, width: int = WIDTH) -> str:
-    options, refusals = result["options"], result["rejected"]
+    options = result["options"]
     listed = paragraph("", "No single GPU type meets the limits.", width)
     if options:
         listed = _table(result, options[:top], width)
-        listed += [f"{counted(len(options) - top, 'other')} in --json."] * (len(options) > top)
+        if len(options) > top:
+            listed.append(f"{counted(len(options) - top, 'other')} in --json.")
     blocks = [
         _question(result, width),
         listed,
         _mix(result, width) if "mix" in result else [],
-        [
-            line
-            for one in refusals[:_REFUSALS_SHOWN]
-            for line in paragraph("Not", f"{_name(one)}. {one['reason']}", width, 4)
-        ]
-        + [f"Not {counted(len(refusals) - _REFUSALS_SHOWN, 'other')}; --json says why."]
-        * (len(refusals) > _REFUSALS_SHOWN),
+        _refusals(result["rejected"], width),
         _legend(result, width) if options or result.get("mix") else [],
         [line for warning in warnings for line in paragraph("Note", warning, width, 6)],
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def _refusals(refusals: Sequence[Json], width: int) -> list[str]:
+    shown, others = refusals[:_REFUSALS_SHOWN], refusals[_REFUSALS_SHOWN:]
+    lines = [line for one in shown for line in paragraph("Not", f"{_name(one)}. {one['reason']}", width, 4)]
+    if others:
+        lines.append(f"Not {counted(len(others), 'other')}; --json says why.")
+    return lines
 
 
 def _question(result: Json, width: int) -> list[str]:

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from perfscope.analysis.units import counted, percent, quantity
+from perfscope.core.estimate import Estimate
+from perfscope.views.estimates import estimate_cells
 from perfscope.views.layout import WIDTH, fit, paragraph, table
-from perfscope.views.prediction import estimate_cells
 
 Json = Mapping[str, Any]
 _REASONS_SHOWN = 5
@@ -53,7 +54,11 @@ def _table(rows: Sequence[Json], objective: str, width: int) -> list[str]:
     for row in rows:
         estimate = row[key]
         exact = row["origin"] == "measured" and estimate
-        cost = [quantity(estimate["value"], unit), ""] if exact else estimate_cells(estimate, unit)
+        cost = (
+            [quantity(estimate["value"], unit), ""]
+            if exact
+            else estimate_cells(estimate and Estimate(**estimate), unit)
+        )
         cells.append([row["id"], *cost, percent(row["p_best"]), _decision(row)])
     return table(cells, width)
 

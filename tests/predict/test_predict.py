@@ -6,8 +6,7 @@ import perfscope as api
 from perfscope import PerfscopeError
 from perfscope.core.catalogue import catalogue
 from perfscope.core.runfile import save_run
-from perfscope.views.prediction import terminal_prediction
-from perfscope.workflows.forecasting.op_list import entries_of
+from perfscope.views.forecast.prediction import terminal_prediction
 from tests.analysis.build import kernel, matmul, run_of
 from tests.core.test_ops import EVERY_KIND
 from tests.support import ROOT, perfscope, perfscope_json
@@ -22,8 +21,7 @@ def one(ops, gpu="h100", **options):
 
 
 def shown(ops, gpu="h100", **options):
-    described = [entry.describe() for entry in entries_of(ops)]
-    return " ".join(terminal_prediction(api.predict(ops, gpu, **options).to_json(), described).split())
+    return " ".join(terminal_prediction(api.predict(ops, gpu, **options)).split())
 
 
 def test_the_headline_command():
@@ -52,7 +50,6 @@ def test_the_terminal_form_fits_and_explains():
         "Waves",
         "Nearest",
         "Least energy",
-        "h100 means h100-sxm",
     ):
         assert expected in done.stdout
 
@@ -212,7 +209,7 @@ def test_the_terminal_form_names_what_was_forecast():
     assert "kernel flops=1e12 bytes=1e9 fp32" in shown([{"op": "kernel", "flops": 1e12, "bytes": 1e9}])
     assert "1,234,567 times" in shown([{**GEMM, "count": 1234567}])
     text = shown([{"op": "llm", "model": CONFIG, "timing": "eager"}], least_energy=True)
-    assert "eager timing" in text and "least energy is not searched" in text
+    assert "without CUDA graphs" in text and "least energy is not searched" in text
 
 
 def test_an_explanation_says_once_what_is_unmeasured_and_gives_a_link_no_flops():

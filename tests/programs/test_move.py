@@ -12,7 +12,7 @@ from perfscope.core.run import Device
 from perfscope.models.forecaster import Forecaster, Setting
 from perfscope.models.programs.replay import EAGER_LAUNCH_S
 from perfscope.models.run_forecast import forecast_operators, forecast_run
-from perfscope.workflows.forecasting.move import Mover, move_run
+from perfscope.workflows.forecasting.move import RunQuestion, move_run
 from tests.analysis.build import SHAPE, kernel, matmul, power, run_of
 
 BIG = matmul(8192, 8192, 8192)
@@ -23,7 +23,7 @@ def card(name, **setting):
 
 
 def moved(run, gpu, **setting):
-    return Mover.of(run, "it").to(card(gpu, **setting))
+    return RunQuestion.of(run, "it").on(card(gpu, **setting))
 
 
 def ratios(run, gpu):
@@ -58,9 +58,7 @@ def test_the_same_card_gives_the_measurement_back_however_wrong_the_models_are()
 
 def test_a_miss_on_the_source_is_carried_over_in_part():
     source_s, target_s = model_s(BIG, "h100"), model_s(BIG, "a100")
-    exact, slow = (
-        moved(one_product(source_s * 1e6 * factor), "a100").estimates["kernel_time_s"] for factor in (1, 1.4)
-    )
+    exact, slow = (moved(one_product(source_s * 1e6 * factor), "a100").program.kernel_time_s for factor in (1, 1.4))
     assert exact.value == pytest.approx(target_s)
     assert target_s * 1.02 < slow.value < target_s * 1.39
 
@@ -73,11 +71,9 @@ def test_unknown_work_moves_by_its_family_with_a_wider_interval():
     assert dense > max(2.5, 1.3 * skinny)
     assert 1.05 < stream < 1.5
     assert 1.05 < other < dense
-    known, unknown = (
-        moved(one_product(1700, work), "a100").estimates["kernel_time_s"] for work in (BIG, {"name": "op"})
-    )
+    known, unknown = (moved(one_product(1700, work), "a100").program.kernel_time_s for work in (BIG, {"name": "op"}))
     assert unknown.high / unknown.low > known.high / known.low
-    assert "work of 100% of the kernel time is unknown" in Mover.of(run, "it").warnings[0]
+    assert "work of 100% of the kernel time is unknown" in RunQuestion.of(run, "it").warnings[0]
 
 
 def test_a_grid_of_one_block_gains_only_from_the_clock():
@@ -94,7 +90,7 @@ def test_counters_are_known_work_and_the_moved_run_keeps_that_work_but_no_counte
     fp64, stream = ratios(run, "l40s")
     assert fp64 > 15
     assert 3 < stream < 5.5
-    assert Mover.of(run, "it").to_json()["shares"]["counters"] == 1
+    assert RunQuestion.of(run, "it").source.shares["counters"] == 1
     result = move_run(run, card("l40s"))
     assert result.counters.empty
     assert Report(result).totals["dram_bytes"] == 5.001e9
@@ -132,7 +128,7 @@ def test_launch_bound_work_keeps_its_wall_time_and_its_gaps_draw_idle_power():
     assert forecast.time_s.value == pytest.approx(9911e-6, rel=0.01)
     assert forecast.time_s.low < 0.8 * forecast.time_s.value
     assert 80 < forecast.power_w.value < 300
-    totals = Report(forecast.moved.run).totals
+    totals = Report(forecast.predicted_run).totals
     assert totals["kernel_energy_j"] + totals["idle_energy_j"] == pytest.approx(totals["energy_j"])
     assert totals["energy_j"] == pytest.approx(forecast.power_w.value * forecast.time_s.value)
     assert totals["intervals"]["wall_time_s"] == [forecast.time_s.low, forecast.time_s.high]
@@ -159,37 +155,37 @@ def test_a_power_limit_slows_the_run_and_one_in_force_on_the_source_is_lifted():
 
 
 def test_a_virtual_run_gets_the_direct_forecast_and_an_eager_host():
-    assert moved(virtual(BIG), "a100").estimates["kernel_time_s"].value == pytest.approx(model_s(BIG, "a100"))
+    assert moved(virtual(BIG), "a100").program.kernel_time_s.value == pytest.approx(model_s(BIG, "a100"))
     tiny = moved(virtual(*[matmul(8, 8, 8)] * 200), "b200")
     assert tiny.time_s.value == pytest.approx(200 * EAGER_LAUNCH_S, rel=0.02)
-    assert tiny.moved.busy_fraction < 0.5
+    assert tiny.program.busy_fraction < 0.5
 
 
 def test_tensors_that_cannot_fit_rule_a_card_out_and_a_sampled_peak_warns():
     answer = moved(virtual(BIG, peak_memory_bytes=40e9), "l4").to_json()
     assert answer["time_s"] is None
     assert "40.0 GB" in answer["infeasible"]
-    assert moved(one_product(1e6, matmul(120_000, 120_000, 64)), "l4").fit.infeasible
+    assert moved(one_product(1e6, matmul(120_000, 120_000, 64)), "l4").infeasible
     sampled = moved(one_product(1700, samples=power([300, 300], memory_bytes=[1e9, 70e9])), "l4")
-    assert (sampled.fit.fits, sampled.fit.infeasible) == (False, None)
-    assert "will not fit" in sampled.warnings[0]
-    assert moved(one_product(1700), "l4").fit.fits is None
-    assert any("whether it fits is unknown" in warning for warning in Mover.of(one_product(1700), "it").warnings)
+    assert (sampled.program.memory.fits, sampled.infeasible) == (False, None)
+    assert "will not fit" in sampled.cautions[0]
+    assert moved(one_product(1700), "l4").program.memory.fits is None
+    assert any("whether it fits is unknown" in warning for warning in RunQuestion.of(one_product(1700), "it").warnings)
 
 
 def test_a_missing_type_is_told():
-    assert "no fp8" in moved(one_product(900, matmul(8192, 8192, 8192, "fp8")), "a100").fit.infeasible
-    assert "no fp8" in moved(run_of([kernel("sm90_xmma_gemm_e4m3bf16", 0, 900)]), "a100").fit.infeasible
-    assert "no bf16 arithmetic, so those kernels are forecast in fp32" in moved(one_product(1700), "t4").warnings[0]
+    assert "no fp8" in moved(one_product(900, matmul(8192, 8192, 8192, "fp8")), "a100").infeasible
+    assert "no fp8" in moved(run_of([kernel("sm90_xmma_gemm_e4m3bf16", 0, 900)]), "a100").infeasible
+    assert "no bf16 arithmetic, so those kernels are forecast in fp32" in moved(one_product(1700), "t4").cautions[0]
 
 
 def test_a_card_with_no_power_figure_gets_times_but_no_power_and_no_what_if():
     bare = msgspec.structs.replace(find_gpu("l4"), power_limit_w=None, idle_max_w=None)
-    mover = Mover.of(one_product(1700), "it")
-    answer = mover.to(Forecaster(bare)).to_json()
+    question = RunQuestion.of(one_product(1700), "it")
+    answer = question.on(Forecaster(bare)).to_json()
     assert answer["time_s"]
     assert answer["missing"].keys() == {"power_w", "energy_j"}
-    assert "tdp_w" in mover.to(Forecaster(bare, Setting(power_limit_w=50))).fit.infeasible
+    assert "tdp_w" in question.on(Forecaster(bare, Setting(power_limit_w=50))).infeasible
 
 
 def test_nothing_in_a_moved_runs_report_is_measured():
@@ -211,4 +207,4 @@ def test_nothing_in_a_moved_runs_report_is_measured():
 )
 def test_what_cannot_be_moved_is_refused(run, message):
     with pytest.raises(InputError, match=message):
-        Mover.of(run(), "it")
+        RunQuestion.of(run(), "it")

@@ -8,7 +8,7 @@ from perfscope.datasets import load_table
 from perfscope.models.evaluation.programs import ceilings, suite
 from perfscope.models.forecaster import Forecaster
 from perfscope.models.programs import cases
-from perfscope.workflows.forecasting.move import Mover
+from perfscope.workflows.forecasting.move import RunQuestion
 from perfscope.workflows.runs.load import load_reference
 from tests.measurements import measurements, measurements_home  # noqa: F401
 
@@ -18,8 +18,8 @@ TIMELINES = ["kineto/a100_alexnet.json.gz", "kineto/graph_decode.json.gz", "kine
 @pytest.mark.parametrize("name", [*TIMELINES, "nsys/h100_2gpu.sqlite"])
 def test_a_real_trace_replays_to_the_nanosecond_on_its_own_card(profiles, name):
     run = load_reference(profiles / name)
-    forecast = Mover.of(run, name, "a100").to(Forecaster(find_gpu("a100")))
-    assert np.ptp((forecast.moved.run.activities.start_ns - run.activities.start_ns).to_numpy("int64")) <= 2
+    forecast = RunQuestion.of(run, name, "a100").on(Forecaster(find_gpu("a100")))
+    assert np.ptp((forecast.predicted_run.activities.start_ns - run.activities.start_ns).to_numpy("int64")) <= 2
     json.dumps(forecast.to_json(), allow_nan=False)
 
 
@@ -27,14 +27,16 @@ def test_traces_move_between_an_h100_and_an_mi300x_better_than_by_any_one_ratio(
     """With the shipped weights, which know the H100. benchmarks/move_traces.py holds it out."""
     cards, errors = {name: find_gpu(name) for name in ("h100", "mi300x")}, []
     for model in ("bert", "vit"):
-        movers = {name: Mover.of(load_reference(profiles / f"kineto/{model}_{name}.json.gz"), name) for name in cards}
+        questions = {
+            name: RunQuestion.of(load_reference(profiles / f"kineto/{model}_{name}.json.gz"), name) for name in cards
+        }
         for source, target in (list(cards), list(cards)[::-1]):
-            given, measured = movers[source].to_json(), movers[target].to_json()
-            forecast = movers[source].to(Forecaster(cards[target]))
-            assert forecast.time_s.low < measured["wall_time_s"] < forecast.time_s.high
+            given, measured = questions[source].source, questions[target].source
+            forecast = questions[source].on(Forecaster(cards[target]))
+            assert forecast.time_s.low < measured.wall_time_s < forecast.time_s.high
             ratios = np.divide(*(list(ceilings(cards[name]).values()) for name in (source, target)))
-            guesses = np.r_[forecast.estimates["kernel_time_s"].value, given["kernel_time_s"] * ratios]
-            errors.append(np.abs(guesses / measured["kernel_time_s"] - 1))
+            guesses = np.r_[forecast.program.kernel_time_s.value, given.kernel_time_s * ratios]
+            errors.append(np.abs(guesses / measured.kernel_time_s - 1))
     ours, *baselines = np.mean(errors, axis=0)
     assert ours < 2 / 3 * min(baselines)
 

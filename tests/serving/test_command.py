@@ -7,8 +7,9 @@ import pytest
 from perfscope.cli.predict_llm import _numbers
 from perfscope.core.errors import InputError
 from perfscope.models.forecaster import Setting
-from perfscope.views.llm import terminal_llm
-from perfscope.workflows.forecasting.llm import predict_llm
+from perfscope.views.forecast.prediction import terminal_prediction
+from perfscope.workflows.forecasting.llm import LlmQuestion
+from perfscope.workflows.forecasting.question import ask
 from tests.serving.configs import LLAMA_8B, LLAMA_70B, MIXTRAL, workload
 from tests.support import perfscope, perfscope_json
 
@@ -20,7 +21,7 @@ def model(tmp_path):
 
 
 def shown(one, gpu, setting=None, **options):
-    text = terminal_llm(predict_llm(one, gpu, setting or Setting(), **options).to_json())
+    text = terminal_prediction(ask(LlmQuestion(one, **options), gpu, setting or Setting()))
     assert max(map(len, text.splitlines())) <= 80
     return " ".join(text.split())
 
@@ -61,7 +62,7 @@ def test_the_terminal_names_the_default_engine_and_what_would_fit():
 
 def test_the_terminal_shows_a_row_for_each_batch():
     text = shown(workload(LLAMA_70B, quantization="awq"), "h100,t4", Setting(clock_mhz=1200), batches=[1, 8])
-    assert all(part in text for part in ("at 1.20 GHz", "batch 1*", "batch 8*", "90% intervals", "t4 is infeasible"))
+    assert all(part in text for part in ("at 1.20 GHz", "batch 1*", "batch 8*", "90%", "t4 is infeasible"))
 
 
 @pytest.mark.parametrize("text", ["", "0", "4,096", "-1", "1.5", "1,,2", "²", "9" * 5000])

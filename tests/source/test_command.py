@@ -4,7 +4,9 @@ import pytest
 
 from perfscope.collectors.source.nvrtc import compile_cuda
 from perfscope.core.errors import InputError
-from perfscope.workflows.forecasting.predict_kernel import launch_of_words, predict_kernel
+from perfscope.workflows.forecasting.kernel import KernelQuestion
+from perfscope.workflows.forecasting.kernel_launch import launch_of_words
+from perfscope.workflows.forecasting.question import ask
 from tests.support import ROOT, perfscope, perfscope_json
 
 EXAMPLE = ROOT / "examples" / "transpose.cu"
@@ -83,4 +85,4 @@ def test_a_bad_launch_is_refused(options, words):
 def test_a_file_with_no_kernel_to_launch_is_refused(tmp_path, name, text, words):
     (tmp_path / name).write_text(text)
     with pytest.raises(InputError, match=words):
-        predict_kernel(launch_of_words(tmp_path / name, grid="1", block="32", args="ptr"), "a100")
+        ask(KernelQuestion(launch_of_words(tmp_path / name, grid="1", block="32", args="ptr")), "a100")

@@ -4,7 +4,8 @@ import pytest
 
 from perfscope.collectors.source.includes import Source
 from perfscope.collectors.source.job import Launch
-from perfscope.workflows.forecasting.predict_kernel import predict_kernel
+from perfscope.workflows.forecasting.kernel import KernelQuestion
+from perfscope.workflows.forecasting.question import ask
 
 SOURCE = """
 __global__ void reverse(float* x, int n) {
@@ -35,8 +36,8 @@ __global__ void normalise(const float* matrix, float* out, int n) {
 
 def forecast(kernel, *args, blocks=1024, threads=256, shared_bytes=0):
     shape = {"grid": (blocks,), "block": (threads,), "shared_bytes": shared_bytes}
-    result, warnings = predict_kernel(Launch(source=Source(SOURCE), kernel=kernel, args=args, **shape), "t4")
-    return result["forecasts"][0], warnings
+    prediction = ask(KernelQuestion(Launch(source=Source(SOURCE), kernel=kernel, args=args, **shape)), "t4")
+    return prediction.forecasts[0].to_json(), prediction.warnings
 
 
 @pytest.mark.parametrize(

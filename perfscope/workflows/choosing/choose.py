@@ -12,11 +12,13 @@ from perfscope.core.catalogue import GpuChoice
 from perfscope.core.errors import InputError
 from perfscope.core.estimate import Estimate
 from perfscope.core.gpu import Gpu
-from perfscope.models.choosing.queues import Z90, Latencies, Limits, Pool, factor
+from perfscope.models.choosing.queues import Z90, Latencies, LatencyLimits, WorkerPool, factor
+from perfscope.models.forecast import Forecast
 from perfscope.models.forecaster import Forecaster
+from perfscope.models.programs.cautions import held_too_much
 from perfscope.models.programs.energy import idle_power_w
 from perfscope.workflows.choosing.request import LIMIT_OPTIONS, Request
-from perfscope.workflows.forecasting.move import Mover, RunForecast
+from perfscope.workflows.forecasting.move import RunQuestion
 from perfscope.workflows.runs.load import load_reference
 
 Json = dict[str, Any]
@@ -28,23 +30,26 @@ def choose_for_run(reference: str, request: Request, measured_on: GpuChoice | No
     """What ``perfscope choose RUN --json`` prints, and the warnings."""
     if odd := [LIMIT_OPTIONS[key] for key in request.limits.most if key != "latency_s"]:
         raise InputError(f"{odd[0]} is for `perfscope choose llm MODEL`. Limit a run with --max-latency.")
-    mover = Mover.of(load_reference(reference), reference, measured_on, calibrated=request.calibrated)
-    gpus, warnings = mover.program.run.activities.device.nunique(), [*request.prices.warnings, *mover.warnings]
+    question = RunQuestion.of(load_reference(reference), reference, measured_on, calibrated=request.calibrated)
+    warnings = [*request.prices.warnings, *question.warnings]
     found: list[Json] = []
     for gpu, offers in offers_by_gpu(request):
-        forecast = mover.to(Forecaster.for_user(gpu, calibrated=request.calibrated))
-        warnings += [*forecast.warnings, *forecast.forecaster.cautions()]
-        found += [_run_option(offer, forecast, gpus, request) for offer in offers]
+        card = Forecaster.for_user(gpu, calibrated=request.calibrated)
+        forecast, idle_w = question.on(card), idle_power_w(card)
+        warnings += forecast.cautions
+        found += [_run_option(offer, forecast, question.gpus_used, idle_w, request) for offer in offers]
     return result_json({"run": reference}, request, found), list(dict.fromkeys(warnings))
 
 
-def _run_option(offer: Offer, forecast: RunForecast, gpus: int, request: Request) -> Json:
+def _run_option(offer: Offer, forecast: Forecast, gpus: int, idle_w: float | None, request: Request) -> Json:
     limits, rate = request.limits, request.rate
-    if forecast.time_s is None or forecast.fit.fits is False:
-        return refusal(offer, forecast.fit.infeasible or forecast.fit.cautions[0])
+    if forecast.time_s is None:
+        return refusal(offer, forecast.missing["time_s"])
+    if forecast.program and (memory := forecast.program.memory).fits is False:
+        return refusal(offer, held_too_much(memory.needed_bytes, memory.card_bytes))
     if not forecast.time_s.value:
         return refusal(offer, "None of the run's kernels can be timed on it.")
-    pool = Pool(forecast.time_s)
+    pool = WorkerPool(forecast.time_s)
     if (needed := pool.copies_needed(rate, limits)) is None:
         return refusal(offer, too_slow(limits, lambda z: {"latency_s": pool.time_s.value * factor(pool.time_s, z)}))
     if gpus > (offer.gpus or gpus):
@@ -52,7 +57,7 @@ def _run_option(offer: Offer, forecast: RunForecast, gpus: int, request: Request
     machines, copies, rented = rent(offer, needed, gpus)
     if reason := out_of_stock(offer, machines, rented):
         return refusal(offer, reason)
-    power_w, idle_w = None, idle_power_w(forecast.forecaster)
+    power_w = None
     if forecast.energy_j and idle_w:
         idle = max(rented - rate * pool.time_s.value * gpus, 0)
         power_w = Estimate(*(rate * joules + idle * idle_w for joules in msgspec.structs.astuple(forecast.energy_j)))
@@ -70,7 +75,8 @@ def _run_option(offer: Offer, forecast: RunForecast, gpus: int, request: Request
 def offers_by_gpu(request: Request) -> list[tuple[Gpu, list[Offer]]]:
     gpus: list[Gpu] = []
     for offer in request.prices.offers:
-        gpus += [offer.gpu] * (offer.gpu not in gpus)
+        if offer.gpu not in gpus:
+            gpus.append(offer.gpu)
     return [(gpu, [offer for offer in request.prices.offers if offer.gpu == gpu]) for gpu in gpus]
 
 
@@ -88,7 +94,7 @@ def out_of_stock(offer: Offer, machines: int, gpus: int) -> str | None:
     return None
 
 
-def too_slow(limits: Limits, alone: Callable[[float], Latencies]) -> str:
+def too_slow(limits: LatencyLimits, alone: Callable[[float], Latencies]) -> str:
     """Why no count of GPUs helps."""
     wary, likely = alone(limits.z), alone(0)
     key = max(limits.most, key=lambda key: wary[key] / limits.most[key])
@@ -108,7 +114,7 @@ def offer_json(offer: Offer, machines: int, gpus: int) -> Json:
     return {**card, "gpus": gpus, "machines": machines if offer.gpus else None}
 
 
-def latency_json(limits: Limits, at: Callable[[float], Latencies]) -> Json:
+def latency_json(limits: LatencyLimits, at: Callable[[float], Latencies]) -> Json:
     """A ``high`` of null means that at the slow end of the interval the GPUs would not keep up."""
     ends = {"value": at(0), "low": at(-Z90), "high": at(Z90)}
     estimates = {
@@ -122,7 +128,7 @@ def cost_json(per_hour: float | None, power_w: Estimate | None, rate: float, tok
     """``power_w`` is of all the GPUs, and ``tokens`` the output of the mean request."""
 
     def energy(per_s: float) -> Json | None:
-        return {end: watts / per_s for end, watts in msgspec.structs.asdict(power_w).items()} if power_w else None
+        return msgspec.structs.asdict(power_w.scaled(1 / per_s)) if power_w else None
 
     per_request = per_hour and per_hour / HOUR_S / rate
     by_token = (

@@ -11,15 +11,15 @@ import numpy as np
 from perfscope.analysis.spans import Floats
 from perfscope.collectors.prices import Offer
 from perfscope.core.estimate import Estimate
-from perfscope.models.choosing.mix import Problem, cheapest_mix
-from perfscope.models.choosing.queues import Latencies, Limits, Replica
+from perfscope.models.choosing.mix import MixProblem, cheapest_mix
+from perfscope.models.choosing.queues import Latencies, LatencyLimits, Replica
 from perfscope.models.forecaster import Forecaster
 from perfscope.models.programs.energy import idle_power_w
+from perfscope.models.serving.forecast import LlmForecast, forecast_llms
 from perfscope.models.serving.workload import Workload
 from perfscope.workflows.choosing import choose
 from perfscope.workflows.choosing.choose import Json
 from perfscope.workflows.choosing.request import Kind, Request
-from perfscope.workflows.forecasting.llm import LlmForecast, forecast_llms
 
 TENSOR_PARALLEL = (1, 2, 4, 8)
 _BATCHES = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
@@ -32,7 +32,7 @@ class _Server:
     """One kind of request on one GPU type, at one tensor parallelism."""
 
     forecasts: Sequence[LlmForecast]
-    limits: Limits
+    limits: LatencyLimits
 
     @cached_property
     def replica(self) -> Replica:
@@ -135,7 +135,7 @@ def choose_for_llm(
 
 
 def _servers(
-    workload: Workload, kinds: Sequence[Kind], parallel: Sequence[int], forecaster: Forecaster, limits: Limits
+    workload: Workload, kinds: Sequence[Kind], parallel: Sequence[int], forecaster: Forecaster, limits: LatencyLimits
 ) -> dict[int, list[_Server]]:
     lengths = [{"input_tokens": kind.input_tokens, "output_tokens": kind.output_tokens} for kind in kinds]
     workloads = [
@@ -188,7 +188,7 @@ def _mix(pools: Sequence[_Pool], rates: Floats, kinds: Sequence[Kind], request: 
     loads = np.array([pool.loads(rates) for pool in pools]).T
     sizes = np.array([pool.offer.gpus or pool.parallel for pool in pools])
     per_gpu = [pool.offer.price_per_gpu_hour if by_cost else pool.idle_w for pool in pools]
-    problem = Problem(
+    problem = MixProblem(
         loads=loads,
         per_machine=sizes // [pool.parallel for pool in pools],
         machine_cost=sizes * np.array(per_gpu),

@@ -10,7 +10,7 @@ from typing import Literal
 from perfscope.collectors.prices import Offer, Prices, read_prices
 from perfscope.core.catalogue import find_gpus
 from perfscope.core.errors import InputError
-from perfscope.models.choosing.queues import Limits
+from perfscope.models.choosing.queues import LatencyLimits
 
 MAX_RATE = 1e6
 MAX_KINDS = 12
@@ -31,7 +31,7 @@ class Kind:
 @dataclass(frozen=True, kw_only=True)
 class Request:
     rate: float
-    limits: Limits
+    limits: LatencyLimits
     by: Literal["cost", "energy"]
     prices: Prices
     calibrated: bool = True
@@ -56,7 +56,7 @@ class Request:
         if prices is None and (by == "cost" or not gpus):
             raise InputError("Give your prices with --prices FILE (see docs/choose.md), or --gpu to choose by energy.")
         seconds = {key: _seconds(LIMIT_OPTIONS[key], text) for key, text in most.items() if text is not None}
-        limits = Limits(seconds, _share("--percentile", percentile), _share("--confidence", confidence))
+        limits = LatencyLimits(seconds, _share("--percentile", percentile), _share("--confidence", confidence))
         order: Literal["cost", "energy"] = "energy" if by == "energy" or prices is None else "cost"
         return Request(rate=rate, limits=limits, by=order, prices=_offers(prices, gpus), calibrated=calibrated)
 
@@ -93,11 +93,11 @@ def _share(option: str, text: str) -> float:
 
 
 def _offers(path: Path | None, names: Sequence[str]) -> Prices:
-    gpus, notes = find_gpus(names) if names else ([], [])
+    gpus = find_gpus(names)[0] if names else []
     if path is None:
-        return Prices([Offer(gpu=gpu) for gpu in {gpu.id: gpu for gpu in gpus}.values()], None, notes)
+        return Prices([Offer(gpu=gpu) for gpu in {gpu.id: gpu for gpu in gpus}.values()], None, [])
     prices = read_prices(path)
     if unpriced := [gpu.id for gpu in gpus if all(offer.gpu.id != gpu.id for offer in prices.offers)]:
         raise InputError(f"{path} has no price for {unpriced[0]}. Add one, or leave it out of --gpu.")
     offers = [offer for offer in prices.offers if not gpus or any(offer.gpu.id == gpu.id for gpu in gpus)]
-    return Prices(offers, prices.currency, list(dict.fromkeys([*notes, *prices.warnings])))
+    return Prices(offers, prices.currency, list(dict.fromkeys(prices.warnings)))

@@ -1,29 +1,30 @@
 """Forecast LLM serving from a description such as ``{"op": "llm", "model": "config.json", "batch": 16}``."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
+import pandas as pd
 
 from perfscope.collectors.model_configs.sources import read_config
-from perfscope.core.catalogue import GpuChoice, find_gpus
 from perfscope.core.errors import InputError
 from perfscope.core.fields import convert
 from perfscope.core.ops import Timing
-from perfscope.models.forecaster import Forecaster, Setting
-from perfscope.models.serving.architecture import Architecture
+from perfscope.models.forecast import NO_POWER, Forecast, estimate_columns
+from perfscope.models.forecast_parts import ServedModel, Serving
+from perfscope.models.forecaster import Forecaster
 from perfscope.models.serving.engines import engine_named
-from perfscope.models.serving.forecast import LlmForecast, forecast_llm, forecast_llms
-from perfscope.models.serving.hf_config import architecture_of
+from perfscope.models.serving.forecast import LlmForecast, forecast_llms
+from perfscope.models.serving.hf_config import language_model_of
+from perfscope.models.serving.language_model import LanguageModel
 from perfscope.models.serving.quantisation import scheme_named
 from perfscope.models.serving.workload import Load, WideType, Workload
+from perfscope.workflows.forecasting.question import Question
 
-__all__ = ["LlmForecast", "LlmWorkload", "forecast_llm", "forecast_llms", "llm_json", "predict_llm"]
-
-ESTIMATES = ("time_s", "power_w", "energy_j", "ttft_s", "itl_s", "median_itl_s", "tokens_per_s", "energy_per_token_j")
+_ESTIMATES = ("time_s", "power_w", "energy_j", "ttft_s", "itl_s", "median_itl_s", "tokens_per_s", "energy_per_token_j")
 SWEPT_BATCHES = tuple(2**power for power in range(11))
 _NARROW_TYPES = ("fp8", "int8", "fp4")
 
@@ -87,94 +88,99 @@ class LlmWorkload(Workload):
 
 
 @dataclass(frozen=True)
-class LlmPrediction:
-    forecasts: Sequence[tuple[Forecaster, LlmForecast]]
-    """For each GPU in the order asked, one for each workload."""
-    warnings: list[str]
-
-    def to_json(self) -> dict[str, Any]:
-        """What ``perfscope predict llm --json`` prints."""
-        forecasts = [_forecast_json(forecaster, forecast) for forecaster, forecast in self.forecasts]
-        return {"origin": "predicted", "forecasts": forecasts, "warnings": self.warnings}
-
-
-def predict_llm(
-    workload: Workload,
-    gpu: GpuChoice | Iterable[GpuChoice],
-    setting: Setting,
-    *,
-    batches: Sequence[int] = (),
-    sweep: bool = False,
-    calibrated: bool = True,
-) -> LlmPrediction:
+class LlmQuestion(Question):
     """At the workload's own batch size, at ``batches``, or with ``sweep`` at each power of two that fits."""
-    gpus, warnings = find_gpus(gpu)
-    if sweep and isinstance(workload.input_tokens, tuple):
-        raise InputError("A sweep over batch sizes needs one prompt length, not a list. Give their mean.")
-    workloads = [replace(workload, batch=size) for size in (SWEPT_BATCHES if sweep else batches or [workload.batch])]
-    forecasts = []
-    for card in gpus:
-        forecaster = Forecaster.for_user(card, setting, calibrated=calibrated)
-        found = forecast_llms(workloads, forecaster)
-        if sweep:
-            found = [one for one in found if one.running_requests == one.workload.batch] or found[:1]
-        forecasts += [(forecaster, one) for one in found]
-        warnings += [*forecaster.cautions(), *(warning for one in found for warning in one.warnings)]
-        warnings += [
-            f"{card.id}: extrapolated: {one.extrapolation.rstrip('.')}." for one in found if one.extrapolation
-        ][:1]
-    return LlmPrediction(forecasts, list(dict.fromkeys(warnings)))
+
+    workload: Workload
+    batches: Sequence[int] = ()
+    sweep: bool = False
+
+    def __post_init__(self) -> None:
+        if self.sweep and isinstance(self.workload.input_tokens, tuple):
+            raise InputError("A sweep over batch sizes needs one prompt length, not a list. Give their mean.")
+
+    @property
+    def gpus_used(self) -> int:
+        return self.workload.tensor_parallel
+
+    def forecasts(self, cards: Sequence[Forecaster]) -> Iterator[Forecast]:
+        sizes = SWEPT_BATCHES if self.sweep else self.batches or [self.workload.batch]
+        workloads = [replace(self.workload, batch=size) for size in sizes]
+        for card in cards:
+            found = forecast_llms(workloads, card)
+            if self.sweep:
+                found = [one for one in found if one.running_requests == one.workload.batch] or found[:1]
+            # One reason for a card is enough, however many batch sizes have their own.
+            reason = next((one.extrapolation for one in found if one.extrapolation), None)
+            for llm in found:
+                doubt = [f"{card.gpu.id}: extrapolated: {reason.rstrip('.')}."] if reason and llm.extrapolation else []
+                yield Forecast.on(
+                    card,
+                    time_s=llm.time_s,
+                    power_w=llm.power_w,
+                    energy_j=llm.energy_j,
+                    extrapolated=llm.extrapolation is not None,
+                    infeasible=llm.infeasible,
+                    why_missing=_why_missing(llm),
+                    serving=_serving(llm),
+                    ops=pd.DataFrame([llm_row(llm)]),
+                    cautions=[*card.cautions(), *llm.warnings, *doubt],
+                )
 
 
-def llm_json(forecast: LlmForecast) -> dict[str, Any]:
-    """An entry of a forecast's ``ops``."""
-    workload, model = forecast.workload, forecast.workload.model
-    estimates = {key: getattr(forecast, key) for key in ESTIMATES}
+def llm_row(llm: LlmForecast, name: str | None = None, count: float = 1) -> dict[str, Any]:
+    """Its row of `Forecast.ops`."""
     return {
         "op": "llm",
-        "model": {
-            "name": model.name,
-            "model_type": model.model_type,
-            "parameters": model.parameters,
-            "active_parameters": model.active_parameters,
-        },
-        **{
-            key: getattr(workload, key)
-            for key in ("batch", "input_tokens", "output_tokens", "tensor_parallel", "load", "top_p")
-        },
-        "dtype": workload.wide_type,
-        "quantization": model.quantisation and model.quantisation.name,
-        "kv_dtype": workload.cache_type,
-        "engine": workload.engine.name,
-        "timing": "eager" if workload.eager else "device",
-        **msgspec.to_builtins(estimates),
-        **{key: getattr(forecast, key) for key in ("memory_bytes", "weight_bytes", "cache_bytes", "running_requests")},
-        "host_share": forecast.host_share,
-        "extrapolated": forecast.extrapolation is not None,
-        "extrapolation": forecast.extrapolation,
-        "infeasible": forecast.infeasible,
-        "missing": {key: forecast.infeasible or _why_missing(key) for key, value in estimates.items() if value is None},
+        "name": name,
+        "count": count,
+        "backward": False,
+        **estimate_columns(llm.time_s, llm.power_w, llm.energy_j),
+        "extrapolated": llm.extrapolation is not None,
+        "extrapolation": llm.extrapolation,
+        "infeasible": llm.infeasible,
+        "missing": _why_missing(llm),
+        "bound": None,
+        "serving": _serving(llm),
     }
 
 
-def _forecast_json(forecaster: Forecaster, forecast: LlmForecast) -> dict[str, Any]:
-    op, setting = llm_json(forecast), forecaster.setting
-    return {
-        "gpu": forecaster.gpu.id,
-        "name": forecaster.gpu.name,
-        **{
-            key: op[key]
-            for key in ("batch", "engine", *ESTIMATES, "memory_bytes", "extrapolated", "infeasible", "missing")
-        },
-        "calibration": forecaster.calibration.name if forecaster.calibration else None,
-        "clock_hz": setting.clock_mhz and setting.clock_mhz * 1e6,
-        "power_limit_w": setting.power_limit_w,
-        "ops": [op],
-    }
+def _serving(llm: LlmForecast) -> Serving:
+    workload, model = llm.workload, llm.workload.model
+    return Serving(
+        model=ServedModel(
+            name=model.name,
+            model_type=model.model_type,
+            parameters=model.parameters,
+            active_parameters=model.active_parameters,
+        ),
+        batch=workload.batch,
+        input_tokens=workload.input_tokens,
+        output_tokens=workload.output_tokens,
+        tensor_parallel=workload.tensor_parallel,
+        load=workload.load,
+        top_p=workload.top_p,
+        dtype=workload.wide_type,
+        quantization=model.quantisation.name if model.quantisation else None,
+        kv_dtype=workload.cache_type,
+        engine=workload.engine.name,
+        timing="eager" if workload.eager else "device",
+        ttft_s=llm.ttft_s,
+        itl_s=llm.itl_s,
+        median_itl_s=llm.median_itl_s,
+        tokens_per_s=llm.tokens_per_s,
+        energy_per_token_j=llm.energy_per_token_j,
+        memory_bytes=llm.memory_bytes,
+        weight_bytes=llm.weight_bytes,
+        cache_bytes=llm.cache_bytes,
+        running_requests=llm.running_requests,
+        host_share=llm.host_share,
+    )
 
 
-def _why_missing(key: str) -> str:
-    return "There is only one output token." if "itl" in key else "The specification gives no power limit (tdp_w)."
+def _why_missing(llm: LlmForecast) -> dict[str, str]:
+    unknown = [key for key in _ESTIMATES if getattr(llm, key) is None]
+    return {key: llm.infeasible or ("There is only one output token." if "itl" in key else NO_POWER) for key in unknown}
 
 
 def _checked(fields: Mapping[str, Any]) -> LlmFields:
@@ -188,7 +194,7 @@ def _checked(fields: Mapping[str, Any]) -> LlmFields:
         raise InputError(f"This is not an llm: {problem[:200]}. See docs/llm.md for its fields.") from error
 
 
-def _model(model: Any, quantization: str | None, folder: Path | None) -> Architecture:
+def _model(model: Any, quantization: str | None, folder: Path | None) -> LanguageModel:
     if isinstance(model, Mapping):
         config, name = model, str(model.get("_name_or_path") or "the model")[:200]
     elif isinstance(model, str | PathLike) and folder is not None:
@@ -197,5 +203,5 @@ def _model(model: Any, quantization: str | None, folder: Path | None) -> Archite
         forms = "" if folder is None else ", its path, its folder or a hub id"
         raise InputError(f"model is {model!r:.60}. Give the content of a config.json as an object{forms}.")
     if quantization is None:
-        return architecture_of(config, name)
-    return replace(architecture_of(config, name, quantised=False), quantisation=scheme_named(quantization))
+        return language_model_of(config, name)
+    return replace(language_model_of(config, name, quantised=False), quantisation=scheme_named(quantization))

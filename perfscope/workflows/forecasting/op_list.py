@@ -15,8 +15,9 @@ from perfscope.core.errors import InputError
 from perfscope.core.fields import convert
 from perfscope.core.json_lines import json_values
 from perfscope.core.op_table import PAIRS
-from perfscope.core.ops import KINDS, MAX_SIZE, AnyOp, Attention, Kernel, Op
+from perfscope.core.ops import KINDS, MAX_SIZE, AnyOp, Attention, Op
 from perfscope.core.text import decode_text, read_text
+from perfscope.workflows.forecasting.hints import MODEL_CONFIG, llm_hint
 from perfscope.workflows.forecasting.llm import LlmWorkload
 
 MAX_OPS = 1_000_000
@@ -33,13 +34,6 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     backward: bool = False
     name: str | None = None
     """The user's label, handed back with the forecast."""
-
-    def describe(self) -> dict[str, Any]:
-        """The fields that tell the op apart, for reading."""
-        if isinstance(self.op, Op):
-            return self.op.to_dict() | ({"dtype": self.op.dtype} if isinstance(self.op, Kernel) else {})
-        how = {"library": self.op.engine.name, "timing": self.op.timing}
-        return {"op": "llm", "model": self.op.model.name, "batch": self.op.batch, **how}
 
 
 def names_ops(argument: str) -> bool:
@@ -59,7 +53,12 @@ def names_ops(argument: str) -> bool:
 
 def _names_model(path: Path) -> bool:
     """A Hugging Face config, which is neither ops nor a run: the user forgot the word ``llm``."""
-    return path.name == "config.json" and os.path.lexists(path)
+    return path.name == MODEL_CONFIG and os.path.lexists(path)
+
+
+def _refuse_model(path: Path) -> None:
+    if _names_model(path):
+        raise InputError(f"{path} is not a list of ops. {llm_hint(path)}")
 
 
 def entries_of(items: Iterable[Op | Mapping[str, Any]], defaults: Mapping[str, Any] | None = None) -> list[Entry]:
@@ -73,6 +72,7 @@ def entries_of(items: Iterable[Op | Mapping[str, Any]], defaults: Mapping[str, A
 
 def read_entries(path: Path, defaults: Mapping[str, Any] | None = None) -> list[Entry]:
     """One JSON object after another, usually a line each; a JSON array of them will do too."""
+    _refuse_model(path)
     text = read_text(path, "list of ops", MAX_FILE_BYTES, "Merge repeated ops with count.")
     return _entries(json_values(text, path, "op", "docs/predict.md"), defaults or {}, str(path), path.parent)
 
@@ -81,8 +81,7 @@ def entries_of_arguments(words: Sequence[str], options: Mapping[str, Any]) -> li
     """A file's ops, or one from words like ``matmul 4096 4096 1024 batch=8``. ``options`` fill what they leave out."""
     if words[0] in POSITIONAL and not (len(words) == 1 and Path(words[0]).is_file()):
         return [_entry_of_words(words, options)]
-    if _names_model(Path(words[0])):
-        raise InputError(f"{words[0]} describes a model. Use: perfscope predict llm {words[0]} --gpu GPU")
+    _refuse_model(Path(words[0]))
     if len(words) > 1 and os.path.lexists(words[0]):
         raise InputError(f"{words[0]} is followed by {words[1]}. Give one file or run, and several GPUs as --gpu a,b.")
     if len(words) > 1 or not os.path.lexists(words[0]):

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +13,7 @@ from perfscope.core.op_table import op_of, ops_table
 from perfscope.core.ops import Op
 from perfscope.models.backward import WIDENING
 from perfscope.models.feasibility import infeasible_reasons
+from perfscope.models.forecast_parts import Measurement
 from perfscope.models.forecaster import Forecaster, add_up, widened
 from perfscope.models.power import Thrift
 from perfscope.models.runtime import nearest_measurements
@@ -26,7 +26,9 @@ _BACKWARD = "a backward pass is forecast from its forward equivalents"
 
 
 @dataclass(frozen=True)
-class Parts:
+class ForwardOps:
+    """A list's operators as forward ops, which the models know. A backward pass amounts to several."""
+
     table: pd.DataFrame
     """The forward ops."""
     owner: NDArray[np.int64]
@@ -36,7 +38,7 @@ class Parts:
     """The entries that are operators, indexed by their rows in the user's list."""
 
     @staticmethod
-    def of(listed: Sequence[Entry]) -> "Parts":
+    def of(listed: Sequence[Entry]) -> "ForwardOps":
         ops, rows, weight = _forward_ops(listed)
         table = ops_table(ops)
         if len(absurd := np.flatnonzero(table.dram_bytes > MAX_OP_BYTES)):
@@ -46,12 +48,13 @@ class Parts:
         entries = listed if len(index) == len(listed) else [listed[row] for row in index.tolist()]
         described = {
             "op": pd.Series(table.op.to_numpy()[first], dtype=object),
+            "asked": pd.Series([entry.op for entry in entries], dtype=object),
             "name": pd.Series([entry.name for entry in entries], dtype=object),
             "count": np.array([entry.count for entry in entries]),
             "backward": np.array([entry.backward for entry in entries], bool),
             **{key: np.bincount(owner, table[key] * weight) for key in ("flops", "dram_bytes")},
         }
-        return Parts(table, owner, weight, pd.DataFrame(described).set_axis(index))
+        return ForwardOps(table, owner, weight, pd.DataFrame(described).set_axis(index))
 
     def forecast(self, forecaster: Forecaster, *, thrift: bool) -> tuple[pd.DataFrame, Thrift | None]:
         """A row for each of `entries`; and with ``thrift``, the setting that uses the least energy for them all."""
@@ -64,11 +67,11 @@ class Parts:
             return rows, None
         return rows, forecaster.thriftiest(feasible, times, counts[pd.isna(reasons)])
 
-    def nearest(self, row: int, gpu: Gpu) -> list[dict[str, Any]]:
+    def nearest(self, row: int, gpu: Gpu) -> list[Measurement]:
         """The real measurements most like the entry in this row of the user's list."""
         part = self.table.iloc[int(np.searchsorted(self.owner, np.searchsorted(self.entries.index, row)))]
         return [
-            {"gpu": one["gpu"], "time_s": one["time_s"], "source": one["source"], "op": op_of(one).to_dict()}
+            Measurement(gpu=one["gpu"], time_s=one["time_s"], source=one["source"], op=op_of(one).to_dict())
             for one in nearest_measurements(part, gpu, _NEAREST_SHOWN).to_dict("records")
         ]
 

@@ -1,29 +1,30 @@
-"""Forecast a list of ops on some GPUs."""
+"""`perfscope.predict`: from whatever a Python user holds to its forecasts."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
-from perfscope.analysis.units import counted
-from perfscope.core.catalogue import GpuChoice, find_gpus
+from perfscope.core.candidate import Candidate
+from perfscope.core.catalogue import GpuChoice
+from perfscope.core.errors import InputError
 from perfscope.core.ops import Op
-from perfscope.models.forecaster import Forecaster, Setting, add_up
-from perfscope.workflows.forecasting.forecast import ESTIMATES, Forecast, Prediction, estimate_of
-from perfscope.workflows.forecasting.llm import LlmForecast, LlmWorkload, forecast_llms, llm_json
-from perfscope.workflows.forecasting.op_list import Entry, entries_of, read_entries
-from perfscope.workflows.forecasting.op_parts import Parts
+from perfscope.core.run import Run
+from perfscope.models.forecast import Prediction
+from perfscope.models.forecaster import Setting
+from perfscope.workflows.forecasting.op_list import entries_of, names_ops, read_entries
+from perfscope.workflows.forecasting.ops import OpsQuestion
+from perfscope.workflows.forecasting.question import Question, ask
 
-OPS_EXPLAINED = 5
 OpChoice = Op | Mapping[str, Any]
+Subject = OpChoice | Iterable[OpChoice] | Run | Candidate | str | PathLike[str]
+_SOURCE_SUFFIXES = (".cu", ".cuh", ".ptx")
+_KERNEL_FORM = '{"source": TEXT, "grid": [128], "block": [256], "args": ["ptr", 4096]}'
 
 
 def predict(
-    ops: OpChoice | Iterable[OpChoice] | str | PathLike[str],
+    what: Subject,
     gpu: GpuChoice | Iterable[GpuChoice],
     *,
     clock_mhz: float | None = None,
@@ -31,93 +32,63 @@ def predict(
     least_energy: bool = False,
     explain: bool = False,
     calibrated: bool = True,
+    measured_on: GpuChoice | None = None,
+    warm: bool = False,
 ) -> Prediction:
-    """Forecast time, power and energy, each with a 90% interval.
+    """Forecast time, power and energy, each with a 90% interval. Nothing is stored.
 
-    ``ops`` is one op, several, or the path of a JSON Lines file. ``gpu`` is one or more names, specification files,
-    `Gpu` objects or dictionaries with a specification file's keys.
+    ``what`` is one of these:
+
+    - an op, several, or the path of a JSON Lines file of them. An LLM is the op ``{"op": "llm", "model": ...}``.
+      ``least_energy`` and ``explain`` are for ops.
+    - a run: a `Run`, a run's name, or the path of a run file or a profiler's file. ``measured_on`` names the card
+      that it was measured on, if it does not say.
+    - a kernel: a `Candidate` or a dictionary, with CUDA or PTX ``source``, ``grid``, ``block`` and ``args``. With
+      ``warm``, data that fits in L2 is there already.
+
+    ``gpu`` is one or more names, specification files, `Gpu` objects or dictionaries with a specification file's keys.
     """
-    if isinstance(ops, str | PathLike):
-        entries = read_entries(Path(ops))
-    else:
-        entries = entries_of([ops] if isinstance(ops, Op | Mapping) else ops)
     setting = Setting(clock_mhz=clock_mhz, power_limit_w=power_limit_w)
-    return predict_entries(entries, gpu, setting, thrift=least_energy, explain=explain, calibrated=calibrated)
+    options = {"least_energy": least_energy, "explain": explain, "measured_on": measured_on, "warm": warm}
+    given = {name: value for name, value in options.items() if value}
+    return ask(question_of(what, given, calibrated=calibrated), gpu, setting, calibrated=calibrated)
 
 
-def predict_entries(
-    entries: Sequence[Entry],
-    gpu: GpuChoice | Iterable[GpuChoice],
-    setting: Setting,
-    *,
-    thrift: bool = False,
-    explain: bool = False,
-    calibrated: bool = True,
-) -> Prediction:
-    """``thrift`` asks for the setting that uses the least energy, which any what-if gets too."""
-    gpus, warnings = find_gpus(gpu)
-    parts = Parts.of(entries)
-    workloads = {row: entry.op for row, entry in enumerate(entries) if isinstance(entry.op, LlmWorkload)}
-    if thrift and workloads:
-        warnings.append("The least energy is not searched for in a list with an llm. Compare values of --power-limit.")
-    thrift = (thrift or not setting.is_default) and not workloads
-    forecasts = []
-    for card in gpus:
-        forecaster = Forecaster.for_user(card, setting, calibrated=calibrated)
-        ops, thriftiest = parts.forecast(forecaster, thrift=thrift)
-        details = _explained(parts, ops, forecaster) if explain else {}
-        if workloads:
-            llms = dict(zip(workloads, forecast_llms(list(workloads.values()), forecaster), strict=True))
-            rows = pd.DataFrame([_llm_row(entries[row], llm) for row, llm in llms.items()], list(llms))
-            ops = pd.concat([ops, rows]).sort_index() if len(ops) else rows
-            details |= {row: llm_json(llm) for row, llm in llms.items()}
-            warnings += [warning for llm in llms.values() for warning in llm.warnings]
-        forecasts.append(
-            Forecast(
-                gpu=card,
-                setting=setting,
-                **_totals(ops),
-                calibration=forecaster.calibration.name if forecaster.calibration else None,
-                ops=ops,
-                least_energy=thriftiest,
-                details=details,
-            )
+def question_of(what: object, options: Mapping[str, Any], *, calibrated: bool = True) -> Question:
+    """The question that an argument of `predict` stands for. Runs and kernels load their code only when asked for."""
+    if isinstance(what, Candidate) or (isinstance(what, Mapping) and "source" in what):
+        from perfscope.workflows.forecasting.kernel import KernelQuestion
+        from perfscope.workflows.forecasting.kernel_launch import launch_of_candidate
+
+        _allow_only(options, "a kernel", "warm")
+        return KernelQuestion(launch_of_candidate(what), **options)
+
+    path = os.fsdecode(what) if isinstance(what, str | PathLike) else None
+    if path and Path(path).suffix.lower() in _SOURCE_SUFFIXES:
+        raise InputError(f"{path} is a kernel's source, which needs a launch. Give {_KERNEL_FORM}.")
+    if isinstance(what, Run) or (path is not None and not names_ops(path)):
+        from perfscope.workflows.forecasting.move import RunQuestion
+        from perfscope.workflows.runs.load import load_reference
+
+        _allow_only(options, "a run", "measured_on")
+        run = what if isinstance(what, Run) else load_reference(str(path))
+        return RunQuestion.of(run, path or "The run", calibrated=calibrated, **options)
+
+    if path is not None:
+        entries = read_entries(Path(path))
+    elif isinstance(what, Op | Mapping):
+        entries = entries_of([what])
+    elif isinstance(what, Iterable) and not isinstance(what, bytes):
+        entries = entries_of(what)
+    else:
+        raise InputError(
+            f"{what!r:.60} cannot be forecast. Give an op or a list of them, a run, the name of a run or of a file, "
+            f"or a kernel as {_KERNEL_FORM}."
         )
-        warnings += [*_cautions(forecasts[-1]), *forecaster.cautions()]
-    return Prediction(forecasts, list(dict.fromkeys(warnings)))
+    _allow_only(options, "ops", "least_energy", "explain")
+    return OpsQuestion(entries, **options)
 
 
-def _totals(ops: pd.DataFrame) -> dict[str, Any]:
-    used = ops[ops["count"] > 0]
-    sums = add_up(used, used["count"].to_numpy("float64"), np.zeros(len(used), int), 1).iloc[0].to_dict()
-    blocked = used.infeasible.dropna()
-    place = f"Op {blocked.index[0] + 1}: " if len(blocked) and len(ops) > 1 else ""
-    estimates = {columns[0]: estimate_of(sums, columns) for columns in ESTIMATES}
-    return estimates | {"infeasible": place + blocked.iloc[0] if len(blocked) else None}
-
-
-def _explained(parts: Parts, ops: pd.DataFrame, forecaster: Forecaster) -> dict[int, dict[str, Any]]:
-    costliest = (ops.time_s * ops["count"]).dropna().nlargest(OPS_EXPLAINED).index
-    return {int(row): {"nearest": parts.nearest(row, forecaster.gpu)} for row in costliest}
-
-
-def _llm_row(entry: Entry, llm: LlmForecast) -> dict[str, Any]:
-    row: dict[str, Any] = {"op": "llm", "name": entry.name, "count": entry.count, "backward": False}
-    for columns in ESTIMATES:
-        estimate = getattr(llm, columns[0])
-        row |= zip(columns, (estimate.value, estimate.low, estimate.high) if estimate else (np.nan,) * 3, strict=True)
-    reasons = {"extrapolation": llm.extrapolation, "infeasible": llm.infeasible, "bound": None}
-    return row | {"extrapolated": llm.extrapolation is not None} | reasons
-
-
-def _cautions(forecast: Forecast) -> Iterator[str]:
-    gpu, best = forecast.gpu, forecast.least_energy
-    if not forecast.infeasible and (reasons := Counter(forecast.ops.extrapolation.dropna())):
-        which = f"{reasons.total():,} of {counted(len(forecast.ops), 'op')} " if len(forecast.ops) > 1 else ""
-        why = [reason.rstrip(".") + f" ({count:,})" * (len(reasons) > 1) for reason, count in reasons.most_common(3)]
-        yield f"{gpu.id}: {which}extrapolated, so the interval is wider: {'; '.join(why)}."
-    if best and gpu.power_limit_w and best.energy_saving > 0.005 and best.power_limit_w < gpu.power_limit_w / 2:
-        yield (
-            f"{gpu.id}: the driver may refuse a limit as low as {best.power_limit_w:.0f} W "
-            "for the least energy. If so, lock the clock instead."
-        )
+def _allow_only(options: Mapping[str, Any], subject: str, *allowed: str) -> None:
+    if others := [name for name in options if name not in allowed]:
+        raise InputError(f"{others[0]} is not for {subject}. Leave it out.")

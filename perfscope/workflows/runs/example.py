@@ -14,7 +14,7 @@ from perfscope.core.runfile import load_info, save_run
 from perfscope.core.tables import make_table, table_from_rows
 from perfscope.models.forecaster import Forecaster
 from perfscope.models.run_forecast import forecast_run
-from perfscope.views.prediction import op_label
+from perfscope.views.forecast.ops import op_label
 from perfscope.workflows.forecasting.move import move_run
 
 SOURCE = "the built-in example"

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
@@ -19,6 +18,7 @@ from perfscope.core.errors import InputError, PerfscopeError, os_reason
 from perfscope.core.home import named_runs
 from perfscope.core.run import Run
 from perfscope.core.runfile import SUFFIX
+from perfscope.workflows.forecasting.hints import MODEL_CONFIG, llm_hint
 
 MAX_FOLDER_FILES = 10_000
 
@@ -109,8 +109,8 @@ class _Folder:
         if not self.parts:
             holds = f"only {listed(self._strays)}" if self._strays else "it is empty"
             step = "Name the files or their folder."
-            if "config.json" in self._strays:
-                step += f" For a model, use: perfscope predict llm {shlex.quote(str(path))} --gpu GPU"
+            if MODEL_CONFIG in self._strays:
+                step += f" {llm_hint(path)}"
             raise InputError(f"{path}: no profiler file is in this folder ({holds}). {step}")
 
     def warnings(self) -> list[str]:

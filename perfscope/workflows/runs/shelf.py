@@ -20,7 +20,8 @@ from perfscope.core.errors import InputError, PerfscopeError, os_reason
 from perfscope.core.home import named_runs
 from perfscope.core.run import Run
 from perfscope.workflows.forecasting.inline import inline_gpus
-from perfscope.workflows.forecasting.move import Mover
+from perfscope.workflows.forecasting.move import RunQuestion
+from perfscope.workflows.forecasting.what_if import Answer
 from perfscope.workflows.runs.import_files import import_run
 from perfscope.workflows.runs.list_runs import RunEntry, list_runs
 from perfscope.workflows.runs.load import load_reference, resolve
@@ -57,13 +58,15 @@ class OpenRun:
             findings.result()
 
     @cached_property
-    def mover(self) -> Mover:
-        return Mover.of(self.report.run, self.name)
+    def question(self) -> RunQuestion:
+        return RunQuestion.of(self.report.run, self.name)
 
 
 class Shelf:
     def __init__(self, references: Sequence[str] = ()) -> None:
         """Reads the given runs at once, so that a bad one is refused before the server starts."""
+        self.last_answer: dict[str, Answer | None] = {}
+        """The forecasts drawn last, by what was asked. A sweep takes seconds, so sorting it does not ask again."""
         self._lock = threading.Lock()
         self._given: dict[str, tuple[Path, _Stamp, OpenRun]] = {}
         self._stored: Callable[[str, Path, _Stamp], OpenRun] = lru_cache(OPEN_RUNS)(

@@ -1,0 +1,160 @@
+"""What a `Forecast` says beyond time, power and energy, for each kind of question."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from perfscope.analysis.finding import Finding
+from perfscope.core.estimate import Estimate
+
+
+class Part(Struct, frozen=True, kw_only=True):
+    """Fields that only some forecasts have. In JSON they stand among the fields of whatever holds the part."""
+
+
+# An op
+
+
+class Measurement(Struct, frozen=True, kw_only=True):
+    """A real measurement of an op like the one asked about."""
+
+    gpu: str
+    time_s: float
+    source: str
+    op: dict[str, Any]
+
+
+class Explanation(Part, frozen=True, kw_only=True):
+    nearest: list[Measurement]
+
+
+# An LLM
+
+
+class ServedModel(Struct, frozen=True, kw_only=True):
+    name: str
+    model_type: str
+    parameters: int
+    active_parameters: int
+
+
+class Serving(Part, frozen=True, kw_only=True):
+    """An LLM's workload as the card would run it, with its latencies and memory. docs/llm.md defines each field."""
+
+    model: ServedModel
+    batch: int
+    input_tokens: int | tuple[int, ...]
+    output_tokens: int
+    tensor_parallel: int
+    load: str
+    top_p: bool
+    dtype: str
+    quantization: str | None
+    kv_dtype: str
+    engine: str
+    timing: str
+    ttft_s: Estimate | None
+    itl_s: Estimate | None
+    median_itl_s: Estimate | None
+    tokens_per_s: Estimate | None
+    energy_per_token_j: Estimate | None
+    memory_bytes: float
+    weight_bytes: float
+    cache_bytes: float
+    running_requests: int
+    host_share: float | None
+
+
+# A run
+
+
+class SourceRun(Struct, frozen=True, kw_only=True):
+    """The run that was moved. A virtual one has no card and no times."""
+
+    run: str
+    origin: Literal["measured", "predicted"]
+    gpu: str | None
+    gpus: int
+    launches: int
+    kernel_time_s: float | None
+    wall_time_s: float | None
+    shares: dict[str, float]
+    """Of the kernel time, by what is known of the work: ``shapes``, ``counters``, ``collectives`` or ``unknown``."""
+
+
+class MemoryFit(Struct, frozen=True, kw_only=True):
+    needed_bytes: float | None
+    card_bytes: float | None
+    fits: bool | None
+
+
+class SteadyStep(Struct, frozen=True, kw_only=True):
+    """One typical step on one GPU, without set-up or evaluation."""
+
+    count: int
+    """How many steps the run has."""
+    past_warm_up: bool
+    time_s: Estimate
+    energy_j: Estimate | None
+    mfu: Estimate | None
+
+
+class MovedProgram(Part, frozen=True, kw_only=True):
+    """A run on another card. The forecast's ``time_s`` is the wall time, or the kernels' if there is no timeline."""
+
+    kernel_time_s: Estimate | None = None
+    wall_time_s: Estimate | None = None
+    busy_fraction: float | None = None
+    """The share of the wall time in which a GPU has work."""
+    step: SteadyStep | None = None
+    memory: MemoryFit
+
+
+# A kernel's source
+
+
+class SourceLaunch(Part, frozen=True, kw_only=True):
+    """The launch that was asked about."""
+
+    file: str
+    kernel: str | None
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    args: tuple[int | float | str, ...]
+    clock_hz: float | None
+    warm: bool
+
+
+class SourceLine(Struct, frozen=True, kw_only=True):
+    line: int
+    instructions: int
+    global_load_sectors: int
+    global_store_sectors: int
+    shared_wavefronts: int
+    flops: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceFinding(Finding):
+    lines: list[int]
+    """The source lines that have most of the waste, worst first."""
+
+    def places(self, file: str) -> str:
+        return ", ".join(f"{file}:{line}" for line in self.lines)
+
+
+class CompiledKernel(Part, frozen=True, kw_only=True):
+    """What a launch does on one card, and what limits it. It is all unknown if the kernel could not be timed."""
+
+    kernel: str | None = None
+    architecture: str | None = None
+    bound: str | None = None
+    busy: dict[str, float] = {}
+    """The share of the time in which each unit of the chip works."""
+    sustained_clock_hz: float | None = None
+    blocks_per_sm: int | None = None
+    occupancy_limit: str | None = None
+    counters: dict[str, float] | None = None
+    lines: list[SourceLine] = []
+    findings: list[SourceFinding] = []

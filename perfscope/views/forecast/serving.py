@@ -1,0 +1,110 @@
+"""The text of a forecast of LLM serving: the workload, and its latencies for each GPU and batch size."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from perfscope.analysis.units import counted, percent, quantity
+from perfscope.core.estimate import Estimate
+from perfscope.models.forecast import Forecast
+from perfscope.models.forecast_parts import Serving
+from perfscope.models.serving.engines import ENGINES
+from perfscope.views.estimates import estimate_cells
+from perfscope.views.forecast.sections import Block, Sections, star, star_legend
+from perfscope.views.layout import paragraph, table
+
+_IN_FULL = 2
+"""More GPUs than this get a row each."""
+
+
+class _Figure(NamedTuple):
+    label: str
+    title: str | None
+    """Of its column where forecasts are compared; ``None`` if there is no room for it."""
+    estimate: Estimate | None
+    unit: str
+
+
+def sections(forecasts: Sequence[Forecast], width: int) -> Sections:
+    first, feasible = _serving(forecasts[0]), [forecast for forecast in forecasts if not forecast.infeasible]
+    swept = any(_serving(forecast).batch != first.batch for forecast in forecasts)
+    if swept:
+        by_gpu = groupby(feasible, lambda forecast: forecast.gpu)
+        figures = [_compared(gpu, {one: f"batch {_serving(one).batch:,}" for one in own}, width) for gpu, own in by_gpu]
+    elif len(forecasts) > _IN_FULL and feasible:
+        figures = [_compared("GPU", {forecast: forecast.gpu for forecast in feasible}, width)]
+    else:
+        figures = [_in_full(forecast, width) for forecast in feasible]
+    about = [line for text in _workload(first, swept=swept) for line in paragraph("", text, width)]
+    return Sections(subject=_model(first), about=about, figures=figures)
+
+
+def _serving(forecast: Forecast) -> Serving:
+    assert forecast.serving is not None
+    return forecast.serving
+
+
+def _model(serving: Serving) -> str:
+    model = serving.model
+    facts = [model.name, f"{_billions(model.parameters)} parameters"]
+    if model.active_parameters < model.parameters:
+        facts.append(f"{_billions(model.active_parameters)} active")
+    facts.append(serving.quantization or serving.dtype)
+    if serving.kv_dtype == "fp8":
+        facts.append("fp8 cache")
+    return ", ".join(facts)
+
+
+def _billions(count: int) -> str:
+    return f"{count / 1e9:,.0f} B" if count >= 1e11 else f"{count / 1e9:.3g} B"
+
+
+def _workload(serving: Serving, *, swept: bool) -> Iterator[str]:
+    lengths = serving.input_tokens
+    prompts = f"{lengths:,}" if isinstance(lengths, int) else f"{min(lengths):,} to {max(lengths):,}"
+    load = "A full server" if serving.load == "server" else "One batch"
+    requests = "" if swept else f" of {counted(serving.batch, 'request')}"
+    yield f"{load}{requests}: {prompts} tokens in, {serving.output_tokens:,} out"
+
+    engine = ENGINES[serving.engine]
+    settings = [f"{engine.about} without CUDA graphs" if serving.timing == "eager" and engine.paged else engine.about]
+    if serving.tensor_parallel > 1:
+        settings.append(f"tensor parallel on {serving.tensor_parallel} GPUs")
+    if serving.top_p:
+        settings.append("top-p sampling")
+    yield f"Engine: {', '.join(settings)}"
+
+
+def _figures(forecast: Forecast) -> list[_Figure]:
+    serving = _serving(forecast)
+    return [
+        _Figure("time to first token", "first token", serving.ttft_s, "s"),
+        _Figure("inter-token latency", "next token", serving.itl_s, "s"),
+        _Figure("time for the batch", None, forecast.time_s, "s"),
+        _Figure("output tokens a second", "tokens/s", serving.tokens_per_s, ""),
+        _Figure("power of each GPU", "power", forecast.power_w, "W"),
+        _Figure("energy per output token", "per token", serving.energy_per_token_j, "J"),
+    ]
+
+
+def _in_full(forecast: Forecast, width: int) -> Block:
+    serving = _serving(forecast)
+    rows = [[f"{forecast.gpu} (extrapolated)" if forecast.extrapolated else forecast.gpu, "forecast", "90%"]]
+    rows += [[figure.label, *estimate_cells(figure.estimate, figure.unit)] for figure in _figures(forecast)]
+    remarks = [
+        f"Memory on each GPU: {quantity(serving.memory_bytes, 'B')}, with {quantity(serving.weight_bytes, 'B')} of "
+        f"weights and {quantity(serving.cache_bytes, 'B')} of cache.",
+        f"The GPU waits for the host {percent(serving.host_share)} of the time.",
+    ]
+    return table(rows, width) + [line for text in remarks for line in paragraph("", text, width)]
+
+
+def _compared(title: str, labels: dict[Forecast, str], width: int) -> Block:
+    """A row for each forecast, with its intervals in the row below."""
+    rows = [[title, *(figure.title for figure in _figures(next(iter(labels))) if figure.title), "memory"]]
+    for forecast, label in labels.items():
+        cells = [estimate_cells(figure.estimate, figure.unit) for figure in _figures(forecast) if figure.title]
+        memory = quantity(_serving(forecast).memory_bytes, "B")
+        rows.append([label + star(forecast), *(value for value, _ in cells), memory])
+        rows.append(["  90%", *(interval for _, interval in cells), ""])
+    return table(rows, width) + star_legend(list(labels))
