@@ -65,16 +65,25 @@ def _sequence(run: Run) -> _Sequence | None:
     stream = table.groupby(["device", "rank", "stream"], dropna=False, sort=False).ngroup().to_numpy()
     start = seconds_since(table.start_ns, int(table.start_ns.fillna(0).iloc[0]))
     order = np.lexsort((np.nan_to_num(start), stream))
-    time_s, opens = table.time_s.to_numpy()[order], np.r_[True, np.diff(stream[order]) != 0]
-    gap = np.r_[0.0, np.nan_to_num(np.diff(start[order]) - time_s[:-1])]
-    gap = np.where(opens | (gap < 0) | (gap > LONG_PAUSE_S), 0.0, gap)
-    return _Sequence(table.name.iloc[order], time_s, gap, opens, table.in_graph.to_numpy()[order])
+    time_s = table.time_s.to_numpy()[order]
+    opens_stream = np.r_[True, np.diff(stream[order]) != 0]
+    gap_s = np.r_[0.0, np.nan_to_num(np.diff(start[order]) - time_s[:-1])]
+    is_launch_gap = ~opens_stream & (gap_s >= 0) & (gap_s <= LONG_PAUSE_S)
+    return _Sequence(
+        names=table.name.iloc[order],
+        time_s=time_s,
+        gap_s=np.where(is_launch_gap, gap_s, 0.0),
+        opens_stream=opens_stream,
+        in_graph=table.in_graph.to_numpy()[order],
+    )
 
 
 def _fusable(sequence: _Sequence) -> list[Chain]:
     """Unbroken stretches of pointwise kernels, each of which makes a round trip to memory."""
     pointwise = in_families(sequence.names, "pointwise")
-    starts = np.flatnonzero(sequence.opens_stream | ~pointwise | ~np.r_[False, pointwise[:-1]])
+    follows_pointwise = np.r_[False, pointwise[:-1]]
+    continues_stretch = pointwise & follows_pointwise & ~sequence.opens_stream
+    starts = np.flatnonzero(~continues_stretch)
     gain = np.add.reduceat(sequence.time_s, starts) - np.maximum.reduceat(sequence.time_s, starts)
     return _repeated(sequence, starts, gain, "fuse")[:_MOST_CHAINS]
 
@@ -83,6 +92,7 @@ def _capturable(sequence: _Sequence) -> list[Chain]:
     """The loop body with the most idle time inside it, found by cutting at a kernel that it launches once."""
     codes = sequence.names.cat.codes.to_numpy()
     counts = np.bincount(codes)
+    # Kernels with the same count of launches are likely in the same loop, so one of them is enough to try.
     distinct_counts, anchors = np.unique(counts, return_index=True)
     # A collective waits for its inputs, usually on a stream of its own, and no graph shortens that.
     gap_s = np.where(sequence.in_graph | in_families(sequence.names, "communication"), 0.0, sequence.gap_s)
@@ -97,13 +107,16 @@ def _repeated(sequence: _Sequence, starts: Ints, gain: Floats, remedy: Literal["
     """Cuts the sequence at ``starts`` and gathers the pieces that recur, by summed gain."""
     codes = sequence.names.cat.codes.to_numpy().astype("uint64")
     lengths = np.diff(np.r_[starts, len(codes)])
-    wanted = lengths > 1 if remedy == "fuse" else lengths > 0
+    shortest = 2 if remedy == "fuse" else 1
+    wanted = lengths >= shortest
     if wanted.sum() < MIN_REPEATS:
         return []
     position = (np.arange(len(codes)) - np.repeat(starts, lengths)).astype("uint64")
+    # Pieces with the same kernels at the same positions have the same sum of these.
+    hashes = pd.util.hash_array(codes << np.uint64(32) | position)
     pieces = pd.DataFrame(
         {
-            "fingerprint": np.add.reduceat(pd.util.hash_array(codes << np.uint64(32) | position), starts),
+            "fingerprint": np.add.reduceat(hashes, starts),
             "stream": np.cumsum(sequence.opens_stream)[starts],
             "start": starts,
             "length": lengths,

@@ -1,4 +1,4 @@
-"""Which sampled launch speaks for each traced launch."""
+"""Matches each traced launch to a launch of the same kernel whose hardware counters were collected."""
 
 from collections.abc import Callable
 
@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from perfscope.analysis.codes import by_code
 from perfscope.analysis.names import comparable_name
 from perfscope.collectors.symbols import function_name
 from perfscope.core.tables import LAUNCH_SHAPE
@@ -14,6 +15,7 @@ from perfscope.core.tables import LAUNCH_SHAPE
 # did other work under the same name and launch shape, as persistent kernels do.
 _TIME_FACTOR = 4.0
 _TIME_SLACK_S = 10e-6
+NO_MATCH = -1
 
 
 def is_own_counters(launches: pd.DataFrame, counters: pd.DataFrame) -> bool:
@@ -26,38 +28,39 @@ def is_own_counters(launches: pd.DataFrame, counters: pd.DataFrame) -> bool:
 
 
 def match_counters(launches: pd.DataFrame, counters: pd.DataFrame) -> NDArray[np.int64]:
-    """For each launch, a row of ``counters`` with its name and launch shape and the nearest time, or -1."""
+    """For each launch, a row of ``counters`` with its name and launch shape and the nearest time, or `NO_MATCH`."""
     if is_own_counters(launches, counters):
         return np.arange(len(launches))
-    matched = np.full(len(launches), -1)
+    matched = np.full(len(launches), NO_MATCH)
     if len(counters) and len(launches):
         for spelling in (comparable_name, function_name):
-            rows = _nearest(_keyed(launches, spelling), _keyed(counters, spelling))
-            matched = np.where(matched < 0, rows, matched)
+            pairs = _nearest(_keyed(launches, spelling), _keyed(counters, spelling))
+            pairs = pairs[matched[pairs.row] == NO_MATCH]
+            matched[pairs.row] = pairs.row_sample
     return matched
 
 
 def _keyed(table: pd.DataFrame, spelling: Callable[[str], str]) -> pd.DataFrame:
-    spelled = np.array([hash(spelling(name)) for name in table.name.cat.categories] + [0])
-    keyed = table[list(LAUNCH_SHAPE)].fillna(-1).assign(name=spelled[table.name.cat.codes])
-    return pd.DataFrame(
+    """The rows that can be matched, by time, each with a ``key`` for its launch shape and its name as so spelled."""
+    names = table.name.cat
+    name_hashes = by_code([hash(spelling(name)) for name in names.categories], names.codes, missing=0)
+    identity = table[list(LAUNCH_SHAPE)].fillna(-1).assign(name=name_hashes)
+    keyed = pd.DataFrame(
         {
-            "key": pd.util.hash_pandas_object(keyed, index=False).to_numpy().view("int64"),
-            "code": table.name.cat.codes.to_numpy(),
+            "key": pd.util.hash_pandas_object(identity, index=False).to_numpy().view("int64"),
+            "name_code": names.codes.to_numpy(),
             "time_s": (table.time_s / table.get("launches", 1)).to_numpy(),
             "row": np.arange(len(table)),
         }
     )
+    # A key that stands for two different kernels is no match.
+    keyed = keyed[keyed.groupby("key").name_code.transform("nunique") == 1]
+    return keyed.assign(log_time=np.log(keyed.time_s.fillna(1).clip(lower=1e-9))).sort_values("log_time")
 
 
-def _nearest(launches: pd.DataFrame, samples: pd.DataFrame) -> NDArray[np.int64]:
-    matched = np.full(len(launches), -1)
-    # A key that stands for two different kernels on either side is no match.
-    sides = [side[side.groupby("key").code.transform("nunique") == 1] for side in (launches, samples)]
-    sides = [side.assign(log=np.log(side.time_s.fillna(1).clip(lower=1e-9))).sort_values("log") for side in sides]
-    pairs = pd.merge_asof(sides[0], sides[1], on="log", by="key", direction="nearest", suffixes=("", "_sample"))
+def _nearest(launches: pd.DataFrame, samples: pd.DataFrame) -> pd.DataFrame:
+    """Pairs of a launch's ``row`` and the ``row_sample`` with its key whose time is nearest, if that is near enough."""
+    pairs = pd.merge_asof(launches, samples, on="log_time", by="key", direction="nearest", suffixes=("", "_sample"))
     times = pairs[["time_s", "time_s_sample"]]
-    apart = times.max(axis=1) > _TIME_FACTOR * times.min(axis=1) + _TIME_SLACK_S
-    pairs = pairs[pairs.row_sample.notna() & ~apart]
-    matched[pairs.row] = pairs.row_sample
-    return matched
+    too_far_apart = times.max(axis=1) > _TIME_FACTOR * times.min(axis=1) + _TIME_SLACK_S
+    return pairs[pairs.row_sample.notna() & ~too_far_apart]

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from statistics import fmean, median
 from typing import Any, Literal
 
-from perfscope.analysis.change import CONFIDENCE, Change, Sample, Verdict, compare
+from perfscope.analysis.change import CONFIDENCE, Change, RunTotal, Verdict, compare
 from perfscope.analysis.kernel_pairs import Pair, pair_kernels
 from perfscope.analysis.names import short_name
 from perfscope.analysis.run_sample import RunSample, is_window
@@ -15,13 +15,14 @@ from perfscope.core.errors import InputError
 
 Per = Literal["run", "step", "iteration"]
 """What totals are divided by. An iteration is inferred from the launch counts of the kernels that all runs share."""
+KernelStatus = Literal["matched", "renamed", "appeared", "vanished"]
 _CLOCK_TOLERANCE = 0.03
 
 
 @dataclass(frozen=True, kw_only=True)
 class KernelChange:
     name: str
-    status: Literal["matched", "renamed", "appeared", "vanished"]
+    status: KernelStatus
     names_before: tuple[str, ...]
     names_after: tuple[str, ...]
     launches_before: float
@@ -54,7 +55,9 @@ class Diff:
         if self.fail_above is None:
             return None
         verdicts = {change.verdict(self.fail_above) for change in self.totals.values()}
-        return "regression" if "regression" in verdicts else "too_noisy" if "too_noisy" in verdicts else "pass"
+        if "regression" in verdicts:
+            return "regression"
+        return "too_noisy" if "too_noisy" in verdicts else "pass"
 
     def to_json(self) -> dict[str, Any]:
         fields = asdict(self)
@@ -71,71 +74,110 @@ def diff_runs(
     per: Per | None = None,
     filtered: bool = False,
 ) -> Diff:
-    """``filtered`` says that the samples hold only some kernels, whose energy then stands for the total."""
+    """Compares two sets of runs. ``filtered`` says that they hold only some kernels, whose energy is then the total."""
     runs = [*before, *after]
     has_kernels = _all_have_kernels(runs, filtered)
-    pairs = pair_kernels(*({n: k.operator for run in side for n, k in run.kernels.items()} for side in (before, after)))
+    pairs = pair_kernels(_operators_by_kernel(before), _operators_by_kernel(after))
     iterations = _iterations(before, after, pairs)
     per = per or _natural_unit(runs)
-    if fail_above is not None and per == "run" and (cut := next((run for run in runs if not run.info.complete), None)):
-        raise InputError(
-            f"{cut.label} is incomplete, so its totals cannot pass or fail a gate. Record it again, or compare what "
-            "it holds with --per iteration."
-        )
-    scales = _scales(runs, per, iterations)
+    if fail_above is not None and per == "run":
+        _refuse_incomplete(runs)
+    scaled = list(zip(runs, _scales(runs, per, iterations), strict=True))
+    old, new = _Side(scaled[: len(before)]), _Side(scaled[len(before) :])
 
-    def change(measure: Callable[[RunSample, float, int], Sample]) -> Change | None:
-        sides = [[measure(run, scales[id(run)], side) for run in group] for side, group in enumerate((before, after))]
-        return None if any(math.isnan(sample.value) for side in sides for sample in side) else compare(*sides)
-
-    def kernel_change(pair: Pair) -> KernelChange:
-        counts = [
-            fmean(_launches(run, names) * scales[id(run)] for run in side)
-            for side, names in zip((before, after), pair, strict=True)
-        ]
-        same = set(pair.before) == set(pair.after)
-        return KernelChange(
-            name=short_name(_longest(after, pair.after) if pair.after else _longest(before, pair.before)),
-            status="appeared"
-            if not pair.before
-            else "vanished"
-            if not pair.after
-            else "matched"
-            if same
-            else "renamed",
-            names_before=pair.before,
-            names_after=pair.after,
-            launches_before=counts[0],
-            launches_after=counts[1],
-            time_s=compare(
-                *([run.time(n, scales[id(run)]) for run in s] for s, n in zip((before, after), pair, strict=True))
-            ),
-            energy_j=change(lambda run, scale, side: run.energy(pair[side], scale)) if energy else None,
-        )
-
-    time = change(lambda run, scale, _: run.time(run.kernels, scale)) if has_kernels else None
-    energy = change(lambda run, scale, _: run.energy(run.kernels if filtered else None, scale))
+    time = _change_if_known(old.total_time(), new.total_time()) if has_kernels else None
+    energy = _change_if_known(old.total_energy(filtered), new.total_energy(filtered))
     if not (time or energy):
         raise InputError(f"{runs[0].label} and {runs[-1].label} have neither kernels nor energy in common to compare.")
-    origins = {
-        "kernel_time_s": _weakest(run.info.origin for run in runs),
-        "energy_j": _weakest(
-            [*(run.energy_origin or "derived" for run in runs), "derived" if filtered else "measured"]
-        ),
-    }
+    origins = {}
+    if time:
+        origins["kernel_time_s"] = _weakest(run.info.origin for run in runs)
+    if energy:
+        at_best = "derived" if filtered else "measured"
+        origins["energy_j"] = _weakest([at_best, *(run.energy_origin or "derived" for run in runs)])
+    kernels = [_kernel_change(pair, old, new, with_energy=energy is not None) for pair in pairs]
     diff = Diff(
         before=tuple(run.label for run in before),
         after=tuple(run.label for run in after),
         per=per,
         kernel_time_s=time,
         energy_j=energy,
-        origins={key: origins[key] for key, total in zip(origins, (time, energy), strict=True) if total},
-        kernels=sorted(map(kernel_change, pairs), key=lambda kernel: -abs(kernel.time_s.after - kernel.time_s.before)),
+        origins=origins,
+        kernels=sorted(kernels, key=lambda kernel: -abs(kernel.time_s.after - kernel.time_s.before)),
         fail_above=fail_above,
         warnings=list(_comparability(runs, per, iterations)),
     )
     diff.warnings.extend(_noise_warnings(diff))
     return diff
+
+
+@dataclass(frozen=True)
+class _Side:
+    """The runs before the change, or those after it. Methods that take ``names`` sum over those kernels."""
+
+    runs: Sequence[tuple[RunSample, float]]
+    """Each with the factor that brings its totals to one run, step or iteration."""
+
+    def total_time(self) -> list[RunTotal]:
+        return [run.time(run.kernels, scale) for run, scale in self.runs]
+
+    def total_energy(self, kernels_only: bool) -> list[RunTotal]:
+        return [run.energy(run.kernels if kernels_only else None, scale) for run, scale in self.runs]
+
+    def time(self, names: Sequence[str]) -> list[RunTotal]:
+        return [run.time(names, scale) for run, scale in self.runs]
+
+    def energy(self, names: Sequence[str]) -> list[RunTotal]:
+        return [run.energy(names, scale) for run, scale in self.runs]
+
+    def mean_launches(self, names: Sequence[str]) -> float:
+        return fmean(_launches(run, names) * scale for run, scale in self.runs)
+
+    def longest(self, names: Sequence[str]) -> str:
+        def total_s(name: str) -> float:
+            return sum(run.kernels[name].time_s for run, _ in self.runs if name in run.kernels)
+
+        return max(names, key=total_s)
+
+
+def _kernel_change(pair: Pair, old: _Side, new: _Side, *, with_energy: bool) -> KernelChange:
+    return KernelChange(
+        name=short_name(new.longest(pair.after) if pair.after else old.longest(pair.before)),
+        status=_status(pair),
+        names_before=pair.before,
+        names_after=pair.after,
+        launches_before=old.mean_launches(pair.before),
+        launches_after=new.mean_launches(pair.after),
+        time_s=compare(old.time(pair.before), new.time(pair.after)),
+        energy_j=_change_if_known(old.energy(pair.before), new.energy(pair.after)) if with_energy else None,
+    )
+
+
+def _status(pair: Pair) -> KernelStatus:
+    if not pair.before:
+        return "appeared"
+    if not pair.after:
+        return "vanished"
+    return "matched" if set(pair.before) == set(pair.after) else "renamed"
+
+
+def _change_if_known(before: Sequence[RunTotal], after: Sequence[RunTotal]) -> Change | None:
+    if any(math.isnan(total.value) for total in (*before, *after)):
+        return None
+    return compare(before, after)
+
+
+def _operators_by_kernel(runs: Sequence[RunSample]) -> dict[str, str | None]:
+    return {name: kernel.operator for run in runs for name, kernel in run.kernels.items()}
+
+
+def _refuse_incomplete(runs: Sequence[RunSample]) -> None:
+    for run in runs:
+        if not run.info.complete:
+            raise InputError(
+                f"{run.label} is incomplete, so its totals cannot pass or fail a gate. Record it again, or compare "
+                "what it holds with --per iteration."
+            )
 
 
 def _all_have_kernels(runs: Sequence[RunSample], filtered: bool) -> bool:
@@ -148,10 +190,6 @@ def _all_have_kernels(runs: Sequence[RunSample], filtered: bool) -> bool:
     if empty and len(empty) < len(runs):
         raise InputError(f"{empty[0].label} has no kernel times to compare. `perfscope report` on it says why.")
     return not empty
-
-
-def _longest(side: Sequence[RunSample], names: Sequence[str]) -> str:
-    return max(names, key=lambda name: sum(run.kernels[name].time_s for run in side if name in run.kernels))
 
 
 def _launches(run: RunSample, names: Sequence[str]) -> int:
@@ -175,16 +213,17 @@ def _natural_unit(runs: Sequence[RunSample]) -> Per:
     return "iteration" if windowed else "run"
 
 
-def _scales(runs: Sequence[RunSample], per: Per, iterations: list[float] | None) -> dict[int, float]:
+def _scales(runs: Sequence[RunSample], per: Per, iterations: list[float] | None) -> list[float]:
+    """For each run, the factor that brings its totals to one of ``per``."""
     if per == "step":
         if stepless := next((run for run in runs if not run.steps), None):
             raise InputError(f"{stepless.label} has no step marks. Use --per run or --per iteration.")
-        return {id(run): 1 / (run.steps or 1) for run in runs}
+        return [1 / (run.steps or 1) for run in runs]
     if per == "iteration":
         if iterations is None:
             raise InputError("These runs share no kernel by which to tell their lengths. Use --per run.")
-        return {id(run): 1 / count for run, count in zip(runs, iterations, strict=True)}
-    return {id(run): 1.0 for run in runs}
+        return [1 / count for count in iterations]
+    return [1.0 for _ in runs]
 
 
 def _weakest(origins: Iterable[str]) -> str:
@@ -201,9 +240,7 @@ def _comparability(runs: Sequence[RunSample], per: Per, iterations: list[float] 
         "GPUs": lambda run: _models(run) if all_named else str(len(run.gpus)),
         "origins": lambda run: run.info.origin,
         "collectors": lambda run: ", ".join(sorted(run.info.collectors)),
-        "power limits": lambda run: quantity(
-            max((d.power_limit_w or 0 for d in run.info.devices), default=0) or None, "W"
-        ),
+        "power limits": _power_limit,
     }
     if len({run.info.origin for run in runs}) > 1:
         del traits["collectors"]
@@ -223,6 +260,12 @@ def _comparability(runs: Sequence[RunSample], per: Per, iterations: list[float] 
             f"{runs[iterations.index(odd)].label} launches most kernels {odd:.3g} times as often as {first.label}. "
             "If it only ran for more or fewer iterations, compare with --per iteration."
         )
+
+
+def _power_limit(run: RunSample) -> str:
+    """The highest of the run's GPUs; a dash if none is known."""
+    limits_w = [device.power_limit_w for device in run.info.devices if device.power_limit_w]
+    return quantity(max(limits_w, default=None), "W")
 
 
 def _models(run: RunSample) -> str:

@@ -17,6 +17,10 @@ SENSOR_PERIOD_S = 0.1
 COUNTER_TOLERANCE = 0.1
 _BURST_OVER_LIMIT = 1.2
 """Cards exceed their power limit briefly, by up to about this factor."""
+_ALWAYS = Spans(np.array([-1e9]), np.array([1e9]))
+_FEWEST_QUIET_STRETCHES = 5
+_MOST_IDLE_SHARE = 0.3
+"""A reading above this share of the power limit is not of an idle card."""
 
 
 @dataclass(kw_only=True)
@@ -72,8 +76,10 @@ def _account(run: Run, device: Device, samples: pd.DataFrame, result: Energy) ->
     rows = np.flatnonzero((activities.device == device.id) & activities.start_ns.notna() & activities.time_s.notna())
     if len(rows):
         work = spans_of(activities[["start_ns", "time_s"]].iloc[rows], origin_ns)
-        sharpest = _integrate(moments, samples.instant_power_w.fillna(samples.power_w).to_numpy())
-        spent = sharpest * account.energy_j / sharpest[-1] if sharpest[-1] > 0 else sharpest
+        # The instant readings say best when the energy was spent. They are scaled to agree with the total.
+        spent = _integrate(moments, samples.instant_power_w.fillna(samples.power_w).to_numpy())
+        if spent[-1] > 0:
+            spent = spent * account.energy_j / spent[-1]
         shares = _apportion(account, device, work, _traced(run, work, origin_ns), moments, spent)
         result.per_activity_j[rows] = shares
         if outside := int(np.isnan(shares).sum()):
@@ -113,7 +119,7 @@ def _traced(run: Run, work: Spans, origin_ns: int) -> Spans:
     """When a stretch with no activity means that the GPU was idle, and not that nobody was looking."""
     windows = run.info.windows
     if windows and all(window.whole for window in windows) and run.info.complete:
-        return Spans(np.array([-1e9]), np.array([1e9]))
+        return _ALWAYS
     starts = [work.start.min(), *((window.start_ns - origin_ns) * 1e-9 for window in windows)]
     ends = [work.end.max(), *((window.end_ns - origin_ns) * 1e-9 for window in windows)]
     return Spans(np.array(starts), np.array(ends)).merged()
@@ -123,36 +129,50 @@ def _apportion(
     account: DeviceEnergy, device: Device, work: Spans, traced: Spans, moments: Floats, spent: Floats
 ) -> Floats:
     """Fills in the account's parts, and returns each activity's joules."""
-    ticks = moments[np.unique(np.floor(moments / SENSOR_PERIOD_S + 1e-6), return_index=True)[1]]
-    edges = np.unique(np.clip(np.r_[ticks, moments[-1], traced.start, traced.end], 0, moments[-1]))
-    length, joules = np.diff(edges), np.diff(np.interp(edges, moments, spent))
-    summed, busy = np.diff(work.time_before(edges)), np.diff(work.merged().time_before(edges))
-    inside = np.diff(traced.time_before(edges)) > length / 2
+    # Time is cut into stretches: at the first sample of each sensor period, and where tracing starts or ends.
+    _, first_in_period = np.unique(np.floor(moments / SENSOR_PERIOD_S + 1e-6), return_index=True)
+    edges = np.unique(np.clip(np.r_[moments[first_in_period], moments[-1], traced.start, traced.end], 0, moments[-1]))
+    length_s = np.diff(edges)
+    energy_j = np.diff(np.interp(edges, moments, spent))
+    activity_s = np.diff(work.time_before(edges))  # Activities that overlap each count.
+    busy_s = np.diff(work.merged().time_before(edges))
+    is_traced = np.diff(traced.time_before(edges)) > length_s / 2
 
-    account.idle_power_w = _idle_power(device, (joules / length)[inside & (busy == 0)], (joules / length)[~inside])
+    power_w = energy_j / length_s
+    is_quiet = is_traced & (busy_s == 0)
+    account.idle_power_w = _idle_power(device, quiet_w=power_w[is_quiet], untraced_w=power_w[~is_traced])
     floor_w = account.idle_power_w or 0.0
-    limit_w = device.power_limit_w or (device.gpu.power_limit_w if device.gpu else None) or 0.0
-    # A brief kernel cannot have drawn all that a mostly empty stretch spent above the floor.
-    most = busy * max(max(limit_w * _BURST_OVER_LIMIT, account.peak_power_w) - floor_w, 0)
-    active = np.where(inside, np.clip(joules - floor_w * length, 0, most), 0)
-    watts = np.divide(active, summed, out=np.zeros_like(active), where=summed > 0)
-    per_second = np.r_[0.0, np.cumsum(watts * length)]
-    shares = np.interp(work.end, edges, per_second) - np.interp(work.start, edges, per_second)
 
-    account.activity_j = float(shares.sum())
-    account.untraced_j = float(joules[~inside].sum())
-    account.idle_j = max(float(joules[inside].sum()) - account.activity_j, 0.0)
-    return np.where((work.end < 0) | (work.start > moments[-1]), np.nan, shares)
+    # A brief kernel cannot have drawn all that a mostly empty stretch spent above the floor.
+    ceiling_w = max((_power_limit_w(device) or 0.0) * _BURST_OVER_LIMIT, account.peak_power_w)
+    most_j = busy_s * max(ceiling_w - floor_w, 0)
+    active_j = np.where(is_traced, np.clip(energy_j - floor_w * length_s, 0, most_j), 0)
+
+    # An activity gets what one that ran throughout would have been charged by its end, less that by its start.
+    each_activity_w = np.divide(active_j, activity_s, out=np.zeros_like(active_j), where=activity_s > 0)
+    charged_j = np.r_[0.0, np.cumsum(each_activity_w * length_s)]
+    shares_j = np.interp(work.end, edges, charged_j) - np.interp(work.start, edges, charged_j)
+
+    account.activity_j = float(shares_j.sum())
+    account.untraced_j = float(energy_j[~is_traced].sum())
+    account.idle_j = max(float(energy_j[is_traced].sum()) - account.activity_j, 0.0)
+    outside_samples = (work.end < 0) | (work.start > moments[-1])
+    return np.where(outside_samples, np.nan, shares_j)
+
+
+def _power_limit_w(device: Device) -> float | None:
+    """The limit that was set, or else the data sheet's."""
+    return device.power_limit_w or (device.gpu.power_limit_w if device.gpu else None)
 
 
 def _idle_power(device: Device, quiet_w: Floats, untraced_w: Floats) -> float | None:
     """The floor: best as seen between kernels, since a GPU that holds a context draws more than a free one."""
-    if len(quiet_w) >= 5:
+    if len(quiet_w) >= _FEWEST_QUIET_STRETCHES:
         return float(np.median(quiet_w))
     if device.idle_power_w is not None:
         return device.idle_power_w
-    limit_w = device.power_limit_w or (device.gpu.power_limit_w if device.gpu else None)
+    limit_w = _power_limit_w(device)
     lowest = float(np.r_[quiet_w, untraced_w].min(initial=np.inf))
-    if limit_w and lowest < 0.3 * limit_w:
+    if limit_w and lowest < _MOST_IDLE_SHARE * limit_w:
         return lowest
     return device.gpu.idle_min_w if device.gpu else None

@@ -17,12 +17,14 @@ def kernel_details(report: Report, row: int) -> dict[str, Any]:
     """The row's record with its median launch, the shape of its longest launch, and its longest sample's counters."""
     record = report.records(report.kernels.iloc[[row]])[0]
     launches = report.launches
-    named = launches.name == record["name"] if record["name"] in launches.name.cat.categories else launches.name.isna()
+    has_name = record["name"] in launches.name.cat.categories
+    named = launches.name == record["name"] if has_name else launches.name.isna()
     own = launches.loc[named & (launches.device == record["device"]), ["time_s", "launches", "sample"]]
     each_s = own.time_s / own.launches
     longest = report.run.activities.iloc[int(each_s.fillna(0).idxmax())]
-    sides = {part: [longest[f"{part}_{side}"] for side in "xyz"] for part in ("grid", "block")}
-    record |= {part: None if pd.isna(sizes).any() else " x ".join(map(str, sizes)) for part, sizes in sides.items()}
+    for part in ("grid", "block"):
+        sizes = [longest[f"{part}_{axis}"] for axis in "xyz"]
+        record[part] = None if pd.isna(sizes).any() else " x ".join(map(str, sizes))
 
     more = {key: longest[key] for key in ("registers", "shared_bytes")}
     if len(own) > 1 and (own.launches == 1).all():

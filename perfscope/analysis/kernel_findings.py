@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from perfscope.analysis.codes import NO_CODE, by_code
 from perfscope.analysis.finding import Finding
 from perfscope.analysis.launches import MATRIX_FAMILIES, in_families, lookup
 from perfscope.analysis.names import short_name
@@ -30,9 +31,17 @@ _NARROW_LOADS = re.compile(r"align[12](?!\d)")
 _ALIGNED_ELEMENTS = {"fp16": 8, "bf16": 8, "tf32": 4, "fp8": 16, "int8": 16}
 _WORTH_SPREADING_S = 20e-6
 """A shorter kernel is mostly launch latency, however many SMs it uses."""
+_SECTOR_BYTES = 32
+_WARP = 32
+_SM_PARTITIONS, _PARTITION_REGISTERS = 4, 16384
+_REGISTER_UNIT = 256
+"""A warp gets its registers in multiples of this."""
+_RESERVED_SHARED_BYTES = 1024
+"""What the driver adds to each block's shared memory."""
+_MOST_BLOCKS_PER_SM = 32
 
 
-class _Evidence:
+class _LaunchFacts:
     """What is known of each launch, as arrays that are NaN where it is not."""
 
     def __init__(self, run: Run, launches: pd.DataFrame) -> None:
@@ -49,8 +58,10 @@ class _Evidence:
         return values if len(values) == len(self.time_s) else values[self.launches.index]
 
     def spec(self, figure: Callable[[Gpu], float | None]) -> Floats:
+        """A figure from the data sheet of each launch's GPU."""
         rows, devices = self._devices
-        figures = np.array([(gpu := self.run.gpu(int(device))) and figure(gpu) for device in devices], "float64")
+        gpus = [self.run.gpu(int(device)) for device in devices]
+        figures = np.array([figure(gpu) if gpu else None for gpu in gpus], "float64")
         return np.broadcast_to(figures, len(rows)) if len(figures) == 1 else figures[rows]
 
     @cached_property
@@ -59,17 +70,18 @@ class _Evidence:
 
     def named(self, pattern: re.Pattern[str]) -> Mask:
         names = self.launches.name.cat
-        return np.asarray(np.array([bool(pattern.search(name)) for name in names.categories] + [False])[names.codes])
+        return by_code([bool(pattern.search(name)) for name in names.categories], names.codes, missing=False)
 
     def runs_in(self, *precisions: str) -> Mask:
         pipes = self.launches.precision.cat
-        return np.asarray(np.append(pipes.categories.isin(precisions), False)[pipes.codes])
+        return by_code(pipes.categories.isin(precisions), pipes.codes, missing=False)
 
     def shapes(self, row: int) -> str:
+        """The launch's operator and shapes, in brackets after a space; nothing if they are unknown."""
         operator = self.launches.operator.iloc[row]
-        return (
-            f" ({self.run.operators.name[operator]} on {self.run.operators.shapes[operator]})" if operator >= 0 else ""
-        )
+        if operator == NO_CODE:
+            return ""
+        return f" ({self.run.operators.name[operator]} on {self.run.operators.shapes[operator]})"
 
     @cached_property
     def in_dram(self) -> Floats:
@@ -82,106 +94,112 @@ class _Evidence:
     def below_roof(self) -> Floats:
         """The share of the time that is not the busiest unit's least time; 1 where nothing is known."""
         least = np.fmax(self.launches.compute_s.to_numpy(), self.launches.memory_s.to_numpy()) / self.time_s
-        for unit in ("sm", "dram", "l2", "l1") if len(self.run.counters) else ():
-            least = np.fmax(least, self.counter(f"{unit}_fraction"))
+        if len(self.run.counters):
+            for unit in ("sm", "dram", "l2", "l1"):
+                least = np.fmax(least, self.counter(f"{unit}_fraction"))
         return np.asarray(1 - np.clip(np.nan_to_num(least), 0, 1))
 
 
 @dataclass(frozen=True)
-class _Verdict:
+class _Diagnosis:
+    """What one rule says of every launch."""
+
     applies: Mask
     share: Floats
+    """The share of its time that the fix could save."""
     describe: Callable[[int], str]
     """The evidence for one launch, as a phrase that follows the kernel's name."""
     needed_traffic: Floats | float = 1.0
     """The share of its DRAM traffic that the fixed kernel would still have."""
 
 
-def _uncoalesced(seen: _Evidence) -> _Verdict:
-    ideal = seen.counter("global_sectors_ideal")
-    excess = seen.counter("global_sectors") / ideal
+def _uncoalesced(facts: _LaunchFacts) -> _Diagnosis:
+    ideal = facts.counter("global_sectors_ideal")
+    excess = facts.counter("global_sectors") / ideal
     # Coalescing relieves the memory system and leaves the instruction count as it is.
-    in_memory = np.fmax.reduce([seen.counter(f"{unit}_fraction") for unit in ("l1", "l2", "dram")])
-    share = np.fmin((1 - 1 / excess) * np.nan_to_num(in_memory, nan=1.0), 1 - seen.counter("sm_fraction"))
-    return _Verdict(
+    in_memory = np.fmax.reduce([facts.counter(f"{unit}_fraction") for unit in ("l1", "l2", "dram")])
+    share = np.fmin((1 - 1 / excess) * np.nan_to_num(in_memory, nan=1.0), 1 - facts.counter("sm_fraction"))
+    return _Diagnosis(
         (excess >= 1.5) & (share >= 0.05),
         share,
-        lambda n: f"asks for {excess[n]:.1f} times the sectors that it needs",
-        needed_traffic=np.fmin(32 * ideal / seen.counter("dram_bytes"), 1),
+        lambda row: f"asks for {excess[row]:.1f} times the sectors that it needs",
+        needed_traffic=np.fmin(_SECTOR_BYTES * ideal / facts.counter("dram_bytes"), 1),
     )
 
 
-def _bank_conflicts(seen: _Evidence) -> _Verdict:
-    conflicts = seen.counter("shared_conflicts")
-    wasted = conflicts / seen.counter("shared_wavefronts")
+def _bank_conflicts(facts: _LaunchFacts) -> _Diagnosis:
+    conflicts = facts.counter("shared_conflicts")
+    wasted = conflicts / facts.counter("shared_wavefronts")
     # Each wavefront holds an SM's shared memory for a cycle.
-    cycles = seen.counter("time_s") * seen.counter("sm_clock_hz") * seen.spec(lambda gpu: gpu.sm_count)
+    cycles = facts.counter("time_s") * facts.counter("sm_clock_hz") * facts.spec(lambda gpu: gpu.sm_count)
     share = np.fmin(wasted, conflicts / cycles)
-    return _Verdict(
+    return _Diagnosis(
         (wasted >= 0.25) & (share >= 0.05),
         share,
-        lambda n: f"spends {percent(wasted[n])} of its shared-memory wavefronts on conflicts",
+        lambda row: f"spends {percent(wasted[row])} of its shared-memory wavefronts on conflicts",
     )
 
 
-def _spills(seen: _Evidence) -> _Verdict:
-    local = seen.counter("local_bytes")
-    share = local / np.fmax(seen.counter("l1_bytes"), local + 32 * seen.counter("global_sectors"))
-    return _Verdict(
-        share >= 0.1, np.minimum(share, 1), lambda n: f"moves {quantity(local[n], 'B')} through local memory"
+def _spills(facts: _LaunchFacts) -> _Diagnosis:
+    local = facts.counter("local_bytes")
+    share = local / np.fmax(facts.counter("l1_bytes"), local + _SECTOR_BYTES * facts.counter("global_sectors"))
+    return _Diagnosis(
+        share >= 0.1, np.minimum(share, 1), lambda row: f"moves {quantity(local[row], 'B')} through local memory"
     )
 
 
-def _fp64(seen: _Evidence) -> _Verdict:
-    busy = seen.counter("fp64_fraction")
-    busy = np.where(np.isnan(busy) & seen.runs_in("fp64", "fp64_tc"), seen.launches.compute_s / seen.time_s, busy)
-    rate = seen.spec(lambda gpu: (gpu.peak("fp64") or np.nan) / (gpu.peak("fp32") or np.nan))
+def _fp64(facts: _LaunchFacts) -> _Diagnosis:
+    busy = facts.counter("fp64_fraction")
+    busy = np.where(np.isnan(busy) & facts.runs_in("fp64", "fp64_tc"), facts.launches.compute_s / facts.time_s, busy)
+    rate = facts.spec(lambda gpu: (gpu.peak("fp64") or np.nan) / (gpu.peak("fp32") or np.nan))
     # Where FP64 is a token feature, a busy pipe is an accident. Elsewhere it is one only in a mostly narrower program.
-    minor = np.nansum(seen.time_s[busy >= 0.5]) < 0.5 * np.nansum(seen.time_s)
-    return _Verdict(
-        (busy >= 0.5) & ((rate < 0.1) | minor),
+    is_minor_part = np.nansum(facts.time_s[busy >= 0.5]) < 0.5 * np.nansum(facts.time_s)
+    return _Diagnosis(
+        (busy >= 0.5) & ((rate < 0.1) | is_minor_part),
         np.minimum(busy, 1) * (1 - np.nan_to_num(rate)),
-        lambda n: (
-            f"keeps the FP64 pipe {percent(busy[n])} busy{seen.shapes(n)}"
-            + (f", and FP32 is {1 / rate[n]:.0f} times as fast here" if rate[n] > 0 else "")
+        lambda row: (
+            f"keeps the FP64 pipe {percent(busy[row])} busy{facts.shapes(row)}"
+            + (f", and FP32 is {1 / rate[row]:.0f} times as fast here" if rate[row] > 0 else "")
         ),
     )
 
 
-def _tensor_cores_unused(seen: _Evidence) -> _Verdict:
+def _tensor_cores_unused(facts: _LaunchFacts) -> _Diagnosis:
     ordinary = np.where(
-        seen.runs_in("fp16"), seen.spec(lambda gpu: gpu.peak("fp16")), seen.spec(lambda gpu: gpu.peak("fp32"))
+        facts.runs_in("fp16"), facts.spec(lambda gpu: gpu.peak("fp16")), facts.spec(lambda gpu: gpu.peak("fp32"))
     )
-    speedup = seen.spec(lambda gpu: gpu.peak_flops_per_s.get("fp16_tc")) / ordinary
-    by_name = seen.launches.precision.isna().to_numpy() & seen.named(_WITHOUT_TENSOR_CORES)
-    is_matrix = in_families(seen.launches.name, *MATRIX_FAMILIES)
-    if seen.run.info.origin == "predicted":
-        is_matrix = is_matrix & (seen.launches.compute_s > seen.launches.memory_s).to_numpy()
-    return _Verdict(
-        is_matrix
-        & (seen.runs_in("fp32", "fp16") | by_name)
-        & ~(seen.counter("tensor_fraction") > 0.01)
-        & (speedup > 1),
+    speedup = facts.spec(lambda gpu: gpu.peak_flops_per_s.get("fp16_tc")) / ordinary
+    by_name = facts.launches.precision.isna().to_numpy() & facts.named(_WITHOUT_TENSOR_CORES)
+    is_matrix = in_families(facts.launches.name, *MATRIX_FAMILIES)
+    if facts.run.info.origin == "predicted":
+        is_matrix = is_matrix & (facts.launches.compute_s > facts.launches.memory_s).to_numpy()
+    on_ordinary_units = facts.runs_in("fp32", "fp16") | by_name
+    counters_show_tensor_cores = facts.counter("tensor_fraction") > 0.01
+    return _Diagnosis(
+        is_matrix & on_ordinary_units & ~counters_show_tensor_cores & (speedup > 1),
         1 - 1 / speedup,
-        lambda n: f"runs on the ordinary units{seen.shapes(n)}; 16-bit tensor cores are {speedup[n]:.0f} times as fast",
+        lambda row: (
+            f"runs on the ordinary units{facts.shapes(row)}; 16-bit tensor cores are {speedup[row]:.0f} times as fast"
+        ),
     )
 
 
-def _misaligned(seen: _Evidence) -> _Verdict:
-    ops = seen.run.operators.ops.cat
-    row = np.append(ops.codes, [-1])[seen.launches.operator]
-    problems = [*(_misalignment(text, "kn") for text in ops.categories), None]
-    by_shape = np.array([problem is not None for problem in problems])[row] & in_families(seen.launches.name, "matmul")
+def _misaligned(facts: _LaunchFacts) -> _Diagnosis:
+    ops = facts.run.operators.ops.cat
+    ops_code = by_code(ops.codes, facts.launches.operator, missing=NO_CODE)
+    problems = [_misalignment(text, "kn") for text in ops.categories]
+    has_problem = by_code([problem is not None for problem in problems], ops_code, missing=False)
+    by_shape = has_problem & in_families(facts.launches.name, "matmul")
     # Only a transposed operand has rows of m. Kernels without tensor cores are all named align1.
-    all_aligned = np.array([*(_misalignment(text, "mnk") is None for text in ops.categories), False])[row]
-    by_name = seen.named(_NARROW_LOADS) & ~seen.named(_WITHOUT_TENSOR_CORES) & ~all_aligned
-    return _Verdict(
+    all_aligned = by_code([_misalignment(text, "mnk") is None for text in ops.categories], ops_code, missing=False)
+    by_name = facts.named(_NARROW_LOADS) & ~facts.named(_WITHOUT_TENSOR_CORES) & ~all_aligned
+    return _Diagnosis(
         by_shape | by_name,
-        seen.below_roof,
-        lambda n: (
-            f"has {problems[row[n]]}{seen.shapes(n)}"
-            if by_shape[n]
-            else f"is a variant for unaligned data{seen.shapes(n)}"
+        facts.below_roof,
+        lambda row: (
+            f"has {problems[ops_code[row]]}{facts.shapes(row)}"
+            if by_shape[row]
+            else f"is a variant for unaligned data{facts.shapes(row)}"
         ),
     )
 
@@ -197,51 +215,56 @@ def _misalignment(ops_json: str, sizes: str) -> str | None:
     return None
 
 
-def _low_occupancy(seen: _Evidence) -> _Verdict:
-    achieved, possible = seen.counter("occupancy"), seen.counter("theoretical_occupancy")
+def _low_occupancy(facts: _LaunchFacts) -> _Diagnosis:
+    achieved, possible = facts.counter("occupancy"), facts.counter("theoretical_occupancy")
 
-    def describe(n: int) -> str:
-        limit = seen.run.counters.occupancy_limit[seen.launches["sample"].iloc[n]]
-        cause = f"; {limit} cap it at {percent(possible[n])}" if isinstance(limit, str) and possible[n] < 0.5 else ""
-        return f"fills {percent(achieved[n])} of the warp slots and no unit is busy{cause}"
+    def describe(row: int) -> str:
+        limit = facts.run.counters.occupancy_limit[facts.launches["sample"].iloc[row]]
+        cause = (
+            f"; {limit} cap it at {percent(possible[row])}" if isinstance(limit, str) and possible[row] < 0.5 else ""
+        )
+        return f"fills {percent(achieved[row])} of the warp slots and no unit is busy{cause}"
 
-    fills_the_gpu = ~(seen.counter("waves") < 1)
+    fills_the_gpu = ~(facts.counter("waves") < 1)
     # Tensor-core kernels run few warps by design, and hide latency with pipelined copies.
-    by_design = seen.named(_TENSOR_LIBRARY) | (seen.counter("tensor_fraction") > 0.1)
-    starved = (achieved < 0.35) & (seen.below_roof > 0.4)
-    return _Verdict(starved & fills_the_gpu & ~by_design, seen.below_roof, describe)
+    by_design = facts.named(_TENSOR_LIBRARY) | (facts.counter("tensor_fraction") > 0.1)
+    starved = (achieved < 0.35) & (facts.below_roof > 0.4)
+    return _Diagnosis(starved & fills_the_gpu & ~by_design, facts.below_roof, describe)
 
 
-def _tail_wave(seen: _Evidence) -> _Verdict:
-    sms = seen.spec(lambda gpu: gpu.sm_count)
-    blocks = seen.activity("grid_x") * seen.activity("grid_y") * seen.activity("grid_z")
-    waves = seen.counter("waves")
-    waves = np.where(np.isnan(waves), blocks / (sms * _resident_blocks(seen)), waves)
+def _tail_wave(facts: _LaunchFacts) -> _Diagnosis:
+    sms = facts.spec(lambda gpu: gpu.sm_count)
+    blocks = facts.activity("grid_x") * facts.activity("grid_y") * facts.activity("grid_z")
+    waves = facts.counter("waves")
+    waves = np.where(np.isnan(waves), blocks / (sms * _resident_blocks(facts)), waves)
     # Within one wave, what matters is whether every SM got a block.
     used = np.where(waves > 1, waves / np.ceil(waves), np.minimum(blocks / sms, 1))
-    long_enough = seen.time_s / seen.launches.launches.to_numpy() > _WORTH_SPREADING_S
-    return _Verdict(
-        (used < 0.75) & long_enough & ~in_families(seen.launches.name, "communication"),
-        np.minimum(1 - used, seen.below_roof),
-        lambda n: (
-            f"runs {waves[n]:.2f} waves of blocks, so its last wave is mostly empty"
-            if waves[n] > 1
-            else f"has {counted(int(blocks[n]), 'block')} for {sms[n]:.0f} SMs"
+    long_enough = facts.time_s / facts.launches.launches.to_numpy() > _WORTH_SPREADING_S
+    return _Diagnosis(
+        (used < 0.75) & long_enough & ~in_families(facts.launches.name, "communication"),
+        np.minimum(1 - used, facts.below_roof),
+        lambda row: (
+            f"runs {waves[row]:.2f} waves of blocks, so its last wave is mostly empty"
+            if waves[row] > 1
+            else f"has {counted(int(blocks[row]), 'block')} for {sms[row]:.0f} SMs"
         ),
     )
 
 
-def _resident_blocks(seen: _Evidence) -> Floats:
+def _resident_blocks(facts: _LaunchFacts) -> Floats:
     """Blocks per SM as threads, registers and shared memory allow, by NVIDIA's allocation units."""
-    warps = np.ceil(seen.activity("block_x") * seen.activity("block_y") * seen.activity("block_z") / 32)
-    by_threads = seen.spec(lambda gpu: gpu.max_threads_per_sm) / 32 // warps
-    by_registers = 4 * (16384 // (256 * np.ceil(seen.activity("registers") / 8))) // warps
-    by_shared = seen.spec(lambda gpu: gpu.shared_bytes_per_sm) // (seen.activity("shared_bytes") + 1024)
-    return np.asarray(np.clip(np.minimum.reduce([by_threads, by_registers, by_shared]), 1, 32))
+    warps = np.ceil(facts.activity("block_x") * facts.activity("block_y") * facts.activity("block_z") / _WARP)
+    by_threads = facts.spec(lambda gpu: gpu.max_threads_per_sm) / _WARP // warps
+    registers_per_warp = _REGISTER_UNIT * np.ceil(facts.activity("registers") * _WARP / _REGISTER_UNIT)
+    by_registers = _SM_PARTITIONS * (_PARTITION_REGISTERS // registers_per_warp) // warps
+    by_shared = facts.spec(lambda gpu: gpu.shared_bytes_per_sm) // (
+        facts.activity("shared_bytes") + _RESERVED_SHARED_BYTES
+    )
+    return np.asarray(np.clip(np.minimum.reduce([by_threads, by_registers, by_shared]), 1, _MOST_BLOCKS_PER_SM))
 
 
 _ON_COUNTERS_ALONE = (_uncoalesced, _bank_conflicts, _spills, _low_occupancy)
-_RULES: tuple[tuple[str, Callable[[_Evidence], _Verdict], str, str], ...] = (
+_RULES: tuple[tuple[str, Callable[[_LaunchFacts], _Diagnosis], str, str], ...] = (
     (
         "uncoalesced_access",
         _uncoalesced,
@@ -295,22 +318,22 @@ _RULES: tuple[tuple[str, Callable[[_Evidence], _Verdict], str, str], ...] = (
 
 
 def kernel_findings(run: Run, launches: pd.DataFrame) -> Iterator[Finding]:
-    seen = _Evidence(run, launches)
+    facts = _LaunchFacts(run, launches)
     for kind, rule, title, action in _RULES:
         if rule in _ON_COUNTERS_ALONE and run.counters.empty:
             continue
         with np.errstate(divide="ignore", invalid="ignore"):
-            verdict = rule(seen)
-            if not verdict.applies.any():
+            diagnosis = rule(facts)
+            if not diagnosis.applies.any():
                 continue
-            share = np.minimum(verdict.share, 1 - seen.in_dram * verdict.needed_traffic)
-            gains = np.nan_to_num(np.where(verdict.applies, share * seen.time_s, 0))
+            share = np.minimum(diagnosis.share, 1 - facts.in_dram * diagnosis.needed_traffic)
+            gains = np.nan_to_num(np.where(diagnosis.applies, share * facts.time_s, 0))
         by_kernel: pd.Series[Any] = pd.Series(gains, launches.index).groupby(launches.name, observed=True).sum()
         names = tuple(by_kernel[by_kernel > 0].sort_values(ascending=False).index)
         if names:
             worst = int(np.where(launches.name == names[0], gains, 0).argmax())
             others = f" The same holds for {counted(len(names) - 1, 'more kernel')}." if len(names) > 1 else ""
-            evidence = f"{short_name(names[0])[:80]} {verdict.describe(worst)}.{others}"
+            evidence = f"{short_name(names[0])[:80]} {diagnosis.describe(worst)}.{others}"
             yield Finding(
                 kind=kind, title=title, evidence=evidence, action=action, gain_s=float(gains.sum()), kernels=names
             )

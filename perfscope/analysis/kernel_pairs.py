@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from perfscope.analysis.launches import MATRIX_FAMILIES
@@ -15,6 +15,9 @@ _TUNED = re.compile(
     re.IGNORECASE,
 )
 _NUMBERED_BY_COMPILER = re.compile(r"triton_(poi|red|per|tem|for)_|(loop_|input_)?(\w+_)?fusion[_.]\d")
+
+_KeyOf = Callable[[str, str | None], str | None]
+"""From a kernel's name and operator, what it is matched by; ``None`` leaves it for the next round."""
 
 
 class Pair(NamedTuple):
@@ -29,32 +32,37 @@ def pair_kernels(before: Mapping[str, str | None], after: Mapping[str, str | Non
 
     Each side maps kernel names to their operators.
     """
-    keys: tuple[Callable[[str, str | None], str | None], ...] = (
+    keys: tuple[_KeyOf, ...] = (
         # One more kernel in a compiled graph renumbers the rest, so an equal number means nothing.
         lambda name, _: None if _NUMBERED_BY_COMPILER.match(name) else comparable_name(name),
         lambda name, _: stem(name),
         lambda name, operator: operator if family(name) in MATRIX_FAMILIES else None,
     )
     pairs: list[Pair] = []
-    left = [dict(before), dict(after)]
+    old_left, new_left = dict(before), dict(after)
     for key in keys:
-        old, new = (_grouped((key(name, operator), name) for name, operator in side.items()) for side in left)
-        for shared in [text for text in old if text in new]:
-            pairs.append(Pair(tuple(old[shared]), tuple(new[shared])))
-            for side, names in zip(left, pairs[-1], strict=True):
-                for name in names:
-                    del side[name]
-    return pairs + [Pair((name,), ()) for name in left[0]] + [Pair((), (name,)) for name in left[1]]
+        old_groups, new_groups = _grouped(old_left, key), _grouped(new_left, key)
+        for shared_key, old_names in old_groups.items():
+            if new_names := new_groups.get(shared_key):
+                pairs.append(Pair(tuple(old_names), tuple(new_names)))
+                for name in old_names:
+                    del old_left[name]
+                for name in new_names:
+                    del new_left[name]
+    vanished = [Pair((name,), ()) for name in old_left]
+    appeared = [Pair((), (name,)) for name in new_left]
+    return pairs + vanished + appeared
 
 
 def stem(name: str) -> str:
+    """The short name without the parts that an autotuner or a compiler chose."""
     first, *rest = re.split(r"[_.]", short_name(name))
     return "_".join([first, *(part for part in rest if part and not _TUNED.fullmatch(part))])
 
 
-def _grouped(keyed: Iterable[tuple[str | None, str]]) -> dict[str, list[str]]:
+def _grouped(kernels: Mapping[str, str | None], key_of: _KeyOf) -> dict[str, list[str]]:
     groups = defaultdict(list)
-    for key, name in keyed:
-        if key is not None:
+    for name, operator in kernels.items():
+        if (key := key_of(name, operator)) is not None:
             groups[key].append(name)
     return groups

@@ -15,8 +15,12 @@ def memory_figures(run: Run, peak_bytes: float | None, provenance: Provenance) -
         return None
     parts = {f"{part}_bytes": run.info.memory_parts_bytes.get(part) for part in PARTS}
     room = _room_bytes(run)
-    # A measured peak was really held, and includes the context.
-    fits = True if run.info.origin == "measured" else None if room is None else peak_bytes <= room
+    fits = None
+    if run.info.origin == "measured":
+        # A measured peak was really held, and includes the context.
+        fits = True
+    elif room is not None:
+        fits = peak_bytes <= room
     memory = provenance.annotate({"peak_bytes": peak_bytes, **parts, "usable_bytes": room, "fits": fits})
     reason = (
         "No nn.Module or optimiser showed which tensors are weights."

@@ -22,9 +22,9 @@ def module_table(run: Run, launches: pd.DataFrame, steps: SteadySteps | None) ->
     name = place.module.map(lambda path: _POSITION.sub("*", path), na_action="ignore").astype(object)
     name = name.fillna(place.phase.astype(object).map({"optimizer": "(optimiser)"})).fillna(OUTSIDE)
     summed = [key for key in launches if str(key).startswith(("time_", "energy_"))]
-    table = launches[["device", "launches", *summed, "flops"]].assign(
-        name=name, backward_time_s=launches.time_s.where(place.phase == "backward", 0.0).where(place.phase.notna())
-    )
-    table = table[:0] if place.module.isna().all() else table
+    backward_time_s = launches.time_s.where(place.phase == "backward", 0.0).where(place.phase.notna())
+    table = launches[["device", "launches", *summed, "flops"]].assign(name=name, backward_time_s=backward_time_s)
+    if place.module.isna().all():
+        table = table.head(0)
     sums = table.groupby(["name", "device"]).sum(min_count=1).reset_index()
     return sums.sort_values("time_s", ascending=False, ignore_index=True)

@@ -47,14 +47,18 @@ def family(name: str) -> Family:
 def short_name(name: str) -> str:
     """The name without return type, namespaces and arguments. A generic wrapper is followed by what it wraps."""
     function, templates = split_mangled(name) if name.startswith("_Z") else split_name(name)
-    if _WRAPPERS.fullmatch(function):
-        words = re.findall(r"(?<![\w])[A-Za-z_]\w+(?!\w|::)", templates)
-        if wrapped := next((word for word in words if not _SCAFFOLD.fullmatch(word)), None):
-            if "elementwise" in function or "_" in function.removeprefix("device_"):
-                wrapper = "elementwise" if "elementwise" in function else function.removesuffix("_kernel")
-                return f"{wrapper}[{_AFFIXES.sub('', wrapped)}]"
-            return str(wrapped)
-    return function
+    if not _WRAPPERS.fullmatch(function):
+        return function
+    identifiers: list[str] = re.findall(r"(?<![\w])[A-Za-z_]\w+(?!\w|::)", templates)
+    wrapped = next((word for word in identifiers if not _SCAFFOLD.fullmatch(word)), None)
+    if wrapped is None:
+        return function
+    if "elementwise" in function:
+        return f"elementwise[{_AFFIXES.sub('', wrapped)}]"
+    wrapper_names_a_job = "_" in function.removeprefix("device_")
+    if wrapper_names_a_job:
+        return f"{function.removesuffix('_kernel')}[{_AFFIXES.sub('', wrapped)}]"
+    return wrapped
 
 
 def comparable_name(name: str) -> str:

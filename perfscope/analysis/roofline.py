@@ -1,12 +1,12 @@
 """Groups of launches placed on the roofline: the kernel view and the operator view."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from perfscope.analysis.codes import NO_CODE, by_code
 from perfscope.analysis.launches import lookup
 from perfscope.analysis.names import family, short_name
 from perfscope.analysis.provenance import INTERVAL_ENDS
@@ -18,6 +18,7 @@ from perfscope.core.run import Run
 ABOVE_ROOF = 1.05
 """Clocks and timers are this uncertain; a share of the roof beyond it needs explaining."""
 UNIT_FRACTIONS = ("sm_fraction", "dram_fraction", "l2_fraction", "l1_fraction")
+_WORK = ("flops", "dram_bytes", "compute_s", "memory_s")
 _NEAR_MEMORY_ROOF = 0.6
 _LIMITERS = np.array(["sm", "dram", "l2", "l1"], dtype=object)
 
@@ -26,21 +27,21 @@ def kernel_table(run: Run, launches: pd.DataFrame) -> pd.DataFrame:
     """One row per device and kernel name, longest first. ``launches`` needs an ``energy_j`` column."""
     groups = _Groups(launches.device.to_numpy(), launches.name.cat.codes.to_numpy())
     names = launches.name.iloc[groups.first].astype(object).fillna("(unnamed)").to_list()
-    named = np.append(run.operators.name.cat.codes.to_numpy(), [-1])[launches.operator]
+    operator_codes = by_code(run.operators.name.cat.codes, launches.operator, missing=NO_CODE)
     table = pd.DataFrame(
         {
             "name": pd.Series(names, dtype=object),
             "short_name": pd.Series([short_name(name) for name in names], dtype=object),
             "family": pd.Series([family(name) for name in names], dtype=object),
-            "operator": groups.heaviest(named, launches.time_s, list(run.operators.name.cat.categories)),
+            "operator": groups.heaviest(operator_codes, launches.time_s, list(run.operators.name.cat.categories)),
         }
     )
-    return _longest_first(run, pd.concat([table, _place(run, launches, groups)], axis=1))
+    return _longest_first(run, pd.concat([table, _roofline_columns(run, launches, groups)], axis=1))
 
 
 def operator_table(run: Run, launches: pd.DataFrame) -> pd.DataFrame:
     """One row per device, operator and shapes, over all of its kernels, longest first."""
-    owned = launches[launches.operator >= 0]
+    owned = launches[launches.operator != NO_CODE]
     operators = run.operators
     name, shapes = (operators[key].cat.codes.to_numpy()[owned.operator] for key in ("name", "shapes"))
     groups = _Groups(owned.device.to_numpy(), name, shapes)
@@ -49,10 +50,7 @@ def operator_table(run: Run, launches: pd.DataFrame) -> pd.DataFrame:
     blanks = {key: owned[key].isna() & owned[key].notna().groupby(owned.operator).transform("any") for key in _WORK}
     owned = owned.assign(**{key: owned[key].mask(blank, 0.0) for key, blank in blanks.items()})
     table = described.reset_index(drop=True).assign(calls=groups.total(~owned.operator.duplicated()).astype(int))
-    return _longest_first(run, pd.concat([table, _place(run, owned, groups)], axis=1))
-
-
-_WORK = ("flops", "dram_bytes", "compute_s", "memory_s")
+    return _longest_first(run, pd.concat([table, _roofline_columns(run, owned, groups)], axis=1))
 
 
 class _Groups:
@@ -64,6 +62,7 @@ class _Groups:
             codes, distinct = pd.factorize(key)
             packed = packed * len(distinct) + codes
         _, self.first, self.member = np.unique(packed, return_index=True, return_inverse=True)
+        """Each group's first launch, and each launch's group."""
 
     def total(self, values: Any, where: Any = True) -> Floats:
         """The sum of the known values."""
@@ -71,49 +70,55 @@ class _Groups:
         weights = np.where(~np.isnan(numbers) & np.asarray(where), numbers, 0.0)
         return np.bincount(self.member, weights, len(self.first)).astype("float64")
 
-    def known_total(self, values: Any, needs: Callable[[Floats, Floats], NDArray[np.bool_]]) -> Floats:
-        """The sum, or NaN unless ``needs(known launches, all launches)`` holds."""
-        known = self.total(~np.isnan(np.asarray(values, "float64")))
-        return np.where(needs(known, np.bincount(self.member).astype("float64")), self.total(values), np.nan)
+    def total_if_any_known(self, values: Any) -> Floats:
+        """The sum of the known values, or NaN for a group with none."""
+        known = ~np.isnan(np.asarray(values, "float64"))
+        return np.where(self.total(known) > 0, self.total(values), np.nan)
+
+    def total_if_all_known(self, values: Any) -> Floats:
+        """The sum, or NaN for a group in which any value is unknown."""
+        unknown = np.isnan(np.asarray(values, "float64"))
+        return np.where(self.total(unknown) == 0, self.total(values), np.nan)
 
     def mean(self, values: Floats, weights: Any) -> Floats:
         return _ratio(self.total(values * weights), self.total(weights, ~np.isnan(values)))
 
     def heaviest(self, codes: NDArray[Any], weights: Any, labels: list[str]) -> "pd.Series[Any]":
-        """The label whose code has the most weight in each group; None where every code is -1."""
-        pairs = (
-            pd.Series(np.nan_to_num(weights))[codes >= 0].groupby([self.member[codes >= 0], codes[codes >= 0]]).sum()
-        )
+        """The label whose code has the most weight in each group; None where no launch has a code."""
+        coded = codes != NO_CODE
+        sums = pd.Series(np.nan_to_num(weights))[coded].groupby([self.member[coded], codes[coded]]).sum()
         best: list[str | None] = [None] * len(self.first)
-        for member, code in pairs.sort_values(kind="stable").index:
+        # The heaviest comes last, and overwrites the others.
+        for member, code in sums.sort_values(kind="stable").index:
             best[member] = labels[code]
         return pd.Series(best, dtype=object)
 
 
-def _place(run: Run, launches: pd.DataFrame, groups: _Groups) -> pd.DataFrame:
-    time_s, flops, moved, compute_s, memory_s = (launches[key].to_numpy() for key in ("time_s", *_WORK))
-    known = ~np.isnan(flops + moved + time_s)
-    placed = known & ~np.isnan(compute_s + memory_s)
-    every, some = np.equal, lambda count, _: count > 0
+def _roofline_columns(run: Run, launches: pd.DataFrame, groups: _Groups) -> pd.DataFrame:
+    time_s, flops, moved_bytes, compute_s, memory_s = (launches[key].to_numpy() for key in ("time_s", *_WORK))
+    known = ~np.isnan(flops + moved_bytes + time_s)
+    has_roof = known & ~np.isnan(compute_s + memory_s)
     columns: dict[str, Any] = {
         "device": launches.device.to_numpy()[groups.first],
         "launches": groups.total(launches.launches).astype("int64"),
-        "time_s": groups.known_total(time_s, some),
-        "energy_j": groups.known_total(launches.energy_j, some),
-        "flops": groups.known_total(flops, every),
-        "dram_bytes": groups.known_total(moved, every),
+        "time_s": groups.total_if_any_known(time_s),
+        "energy_j": groups.total_if_any_known(launches.energy_j),
+        "flops": groups.total_if_all_known(flops),
+        "dram_bytes": groups.total_if_all_known(moved_bytes),
         "work_known_fraction": _ratio(groups.total(time_s, known), groups.total(time_s)),
         "flops_per_s": _ratio(groups.total(flops, ~np.isnan(time_s)), groups.total(time_s, ~np.isnan(flops))),
-        "dram_bytes_per_s": _ratio(groups.total(moved, ~np.isnan(time_s)), groups.total(time_s, ~np.isnan(moved))),
-        "dram_intensity": _ratio(groups.total(flops, known), groups.total(moved, known)),
+        "dram_bytes_per_s": _ratio(
+            groups.total(moved_bytes, ~np.isnan(time_s)), groups.total(time_s, ~np.isnan(moved_bytes))
+        ),
+        "dram_intensity": _ratio(groups.total(flops, known), groups.total(moved_bytes, known)),
         "precision": groups.heaviest(launches.precision.cat.codes.to_numpy(), time_s, list(PRECISIONS)),
         "flops_counted": groups.total(launches.flops_counted) > 0,
         "bytes_counted": groups.total(launches.bytes_counted) > 0,
     }
-    columns |= {end: groups.known_total(launches[end], some) for end in INTERVAL_ENDS if end in launches}
+    columns |= {end: groups.total_if_any_known(launches[end]) for end in INTERVAL_ENDS if end in launches}
     least_s = np.fmax(compute_s, memory_s)
-    roof = _ratio(groups.total(least_s, placed), groups.total(time_s, placed))
-    compute_bound = groups.total(least_s, placed & (compute_s > memory_s)) > groups.total(least_s, placed) / 2
+    roof = _ratio(groups.total(least_s, has_roof), groups.total(time_s, has_roof))
+    compute_bound = groups.total(least_s, has_roof & (compute_s > memory_s)) > groups.total(least_s, has_roof) / 2
     if len(run.counters):
         columns |= _counter_columns(run.counters, launches, groups)
         # With no FLOP count or no specification, the profiler's own shares of peak still say which roof is nearer.
@@ -122,9 +127,9 @@ def _place(run: Run, launches: pd.DataFrame, groups: _Groups) -> pd.DataFrame:
         columns["roof_from_throughput"] = np.isnan(roof) & ~np.isnan(sm + dram)
         roof = np.where(np.isnan(roof), np.maximum(sm, dram), roof)
     # With bytes alone, a kernel near the memory roof is known to be there; one far from it could be anywhere.
-    streaming = _ratio(groups.total(memory_s), groups.total(time_s))
-    by_bytes = np.isnan(roof) & (streaming >= _NEAR_MEMORY_ROOF)
-    roof, compute_bound = np.where(by_bytes, streaming, roof), compute_bound & ~by_bytes
+    bandwidth_share = _ratio(groups.total(memory_s), groups.total(time_s))
+    by_bytes = np.isnan(roof) & (bandwidth_share >= _NEAR_MEMORY_ROOF)
+    roof, compute_bound = np.where(by_bytes, bandwidth_share, roof), compute_bound & ~by_bytes
     bound = pd.Series(np.where(compute_bound, "compute", "memory"), dtype=object).where(~np.isnan(roof), None)
     return pd.DataFrame({**columns, "bound": bound, "roof_fraction": roof})
 
@@ -134,15 +139,16 @@ def _counter_columns(counters: pd.DataFrame, launches: pd.DataFrame, groups: _Gr
     flops = launches.flops.to_numpy()
     columns: dict[str, Any] = {}
     for level in ("l2", "l1"):
-        moved = lookup(counters[f"{level}_bytes"], sample) * launches.launches.to_numpy()
-        both = ~np.isnan(flops + moved)
-        columns[f"{level}_bytes"] = groups.known_total(moved, np.equal)
-        columns[f"{level}_intensity"] = _ratio(groups.total(flops, both), groups.total(moved, both))
+        moved_bytes = lookup(counters[f"{level}_bytes"], sample) * launches.launches.to_numpy()
+        both = ~np.isnan(flops + moved_bytes)
+        columns[f"{level}_bytes"] = groups.total_if_all_known(moved_bytes)
+        columns[f"{level}_intensity"] = _ratio(groups.total(flops, both), groups.total(moved_bytes, both))
     for key in (*UNIT_FRACTIONS, "occupancy"):
         columns[key] = groups.mean(lookup(counters[key], sample), time_s)
     fractions = np.column_stack([columns[key] for key in UNIT_FRACTIONS])
     busiest = _LIMITERS[np.nan_to_num(fractions, nan=-1).argmax(axis=1)]
-    columns["busiest_unit"] = pd.Series(busiest, dtype=object).where((~np.isnan(fractions)).sum(axis=1) > 1, None)
+    several_are_known = (~np.isnan(fractions)).sum(axis=1) > 1
+    columns["busiest_unit"] = pd.Series(busiest, dtype=object).where(several_are_known, None)
     return columns
 
 
@@ -157,8 +163,8 @@ def _above_roof_cause(row: "pd.Series[Any]", gpu: Gpu | None) -> str:
     """Why a time is below the physical bound, most likely."""
     kind = family(row["name"])
     if row.bound == "memory":
-        per_launch = row.dram_bytes_per_s * row.time_s / row.launches
-        if not row.bytes_counted and gpu and per_launch <= 4 * (gpu.l2_bytes or np.inf) * (8 if is_amd(gpu) else 1):
+        bytes_per_launch = row.dram_bytes_per_s * row.time_s / row.launches
+        if not row.bytes_counted and gpu and bytes_per_launch <= _cacheable_bytes(gpu):
             return "its data was partly in cache, so fewer bytes came from DRAM than its shapes imply"
         if not row.bytes_counted:
             return "it touches less of its inputs than their shapes imply"
@@ -177,6 +183,12 @@ def _above_roof_cause(row: "pd.Series[Any]", gpu: Gpu | None) -> str:
     if row.roof_fraction <= 1.2:
         return "the GPU ran above its data-sheet clock"
     return "the GPU's specification or the timing is wrong; state the card with --gpu"
+
+
+def _cacheable_bytes(gpu: Gpu) -> float:
+    """The most data of which a telling part can come from cache. AMD's cards have a large cache behind their L2."""
+    cache_bytes = (gpu.l2_bytes or np.inf) * (8 if is_amd(gpu) else 1)
+    return 4 * cache_bytes
 
 
 def _ratio(top: Floats, bottom: Floats) -> Floats:

@@ -42,14 +42,15 @@ def _host(run: Run, timelines: dict[int, Timeline], chains: list[Chain]) -> Iter
         )
         repeats = f" A chain of {counted(loop.length, 'kernel')} repeats {loop.repeats:,} times." if loop else ""
         traced = " Tracing itself slows the host." if run.info.origin == "measured" else ""
+        action = 'Capture the step in a CUDA graph (torch.compile(mode="reduce-overhead")), or use larger batches.'
+        if run.activities.in_graph.mean() > 0.5:
+            action = "Most kernels are in graphs already. Cut the host's work between replays, or use larger batches."
         yield Finding(
             kind="host_bound",
             title="The GPU waits for the host to launch kernels",
             evidence=f"It had nothing queued for {quantity(starved_s, 's')}; the median kernel takes "
             f"{quantity(typical_s, 's')}.{repeats}{traced}",
-            action="Most kernels are in graphs already. Cut the host's work between replays, or use larger batches."
-            if run.activities.in_graph.mean() > 0.5
-            else 'Capture the step in a CUDA graph (torch.compile(mode="reduce-overhead")), or use larger batches.',
+            action=action,
             gain_s=starved_s,
         )
     if drained_s := _summed(timelines, "idle_sync_s"):
@@ -191,9 +192,11 @@ def _throttling(run: Run, timelines: dict[int, Timeline]) -> Iterator[Finding]:
         samples = run.power[run.power.device == device]
         during = samples[samples.time_ns.between(start_ns, start_ns + round(timeline.span_s * 1e9)).fillna(False)]
         reasons = during.throttle_reasons.to_numpy("int64", na_value=0)
-        slowed = reasons & sum(THROTTLES) != 0
+        any_throttle = sum(THROTTLES)
+        slowed = (reasons & any_throttle) != 0
         gpu = run.gpu(device)
-        full_hz = np.fmax(samples.sm_clock_hz.max(), gpu.boost_clock_hz or np.nan if gpu else np.nan)
+        boost_hz = gpu.boost_clock_hz if gpu else None
+        full_hz = np.fmax(samples.sm_clock_hz.max(), boost_hz or np.nan)
         clock_hz = during.sm_clock_hz[slowed].mean()
         if clock_hz < full_hz:
             cause = THROTTLES[max(THROTTLES, key=lambda bit: np.count_nonzero(reasons & bit))]

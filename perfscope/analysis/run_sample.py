@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from perfscope.analysis.change import BLOCKS, Sample
+from perfscope.analysis.change import BLOCKS, RunTotal
+from perfscope.analysis.codes import NO_CODE, by_code
 from perfscope.analysis.energy import SENSOR_PERIOD_S
 from perfscope.analysis.report import Report, device_name
 from perfscope.analysis.spans import Floats
@@ -23,9 +24,9 @@ class KernelSample:
     time_s: float
     energy_j: float
     repeated_s: float
-    """The part of ``time_s`` in launches that have a like launch to be compared with."""
+    """The part of ``time_s`` in launches that repeat: the same kernel, device, shapes and launch shape."""
     drift_s: Floats
-    """For each block of the run, how much longer its launches took than their likes do on average."""
+    """For each block of the run, how much longer its launches took than the mean of their repeats."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,24 +43,26 @@ class RunSample:
     energy_noise: float
     """Relative variance: the power's drift between blocks, and one sensor period of doubt about the span."""
 
-    def time(self, names: Iterable[str], scale: float) -> Sample:
+    def time(self, names: Iterable[str], scale: float) -> RunTotal:
         kernels = [self.kernels[name] for name in names if name in self.kernels]
         total_s = sum(kernel.time_s for kernel in kernels)
         if self.info.origin == "predicted" or sum(kernel.repeated_s for kernel in kernels) <= total_s / 2:
-            return Sample(total_s * scale)
+            return RunTotal(total_s * scale)
         drift_s = np.sum([kernel.drift_s for kernel in kernels], axis=0)
         # The drifts sum to zero, which costs one degree of freedom among the blocks that hold launches.
         blocks = max(int(np.count_nonzero(drift_s)), 2)
-        return Sample(total_s * scale, float((drift_s**2).sum()) * blocks / (blocks - 1) * scale**2)
+        return RunTotal(total_s * scale, float((drift_s**2).sum()) * blocks / (blocks - 1) * scale**2)
 
-    def energy(self, names: Iterable[str] | None, scale: float) -> Sample:
+    def energy(self, names: Iterable[str] | None, scale: float) -> RunTotal:
         """These kernels' energy, or with ``None`` the run's."""
-        joules = self.energy_j if names is None else sum(self.kernels[n].energy_j for n in names if n in self.kernels)
-        if names is not None and (sample := self.time(names, 1.0)).value:
-            return Sample(
-                joules * scale, (self.energy_noise + sample.variance / sample.value**2) * (joules * scale) ** 2
-            )
-        return Sample(joules * scale, self.energy_noise * (joules * scale) ** 2)
+        energy_j, relative_variance = self.energy_j, self.energy_noise
+        if names is not None:
+            energy_j = sum(self.kernels[name].energy_j for name in names if name in self.kernels)
+            # Energy is apportioned by time, so the noise of the time carries over.
+            time = self.time(names, 1.0)
+            if time.value:
+                relative_variance += time.variance / time.value**2
+        return RunTotal(energy_j * scale, relative_variance * (energy_j * scale) ** 2)
 
 
 def sample_run(run: Run, label: str, only: re.Pattern[str] | None = None) -> RunSample:
@@ -92,13 +95,15 @@ def _is_whole(info: RunInfo) -> bool:
 def _kernels(report: Report) -> dict[str, KernelSample]:
     run, launches = report.run, report.launches
     activities = run.activities.loc[launches.index, [*LAUNCH_SHAPE, "start_ns"]]
-    shapes = np.append(run.operators.shapes.cat.codes, [-1])[launches.operator]
+    shapes = by_code(run.operators.shapes.cat.codes, launches.operator, missing=NO_CODE)
     keys = [launches.name, launches.device, shapes, *(activities[column] for column in LAUNCH_SHAPE)]
-    likes = launches.time_s.groupby(keys, observed=True, dropna=False)
+    repeats_s = launches.time_s.groupby(keys, observed=True, dropna=False)
+    is_one_launch = launches.launches == 1
+    place_in_time = np.argsort(np.argsort(activities.start_ns.fillna(0), kind="stable"))
     table = launches[["launches", "time_s", "energy_j"]].assign(
-        repeated_s=launches.time_s.where((likes.transform("count") > 2) & (launches.launches == 1), 0.0),
-        drift_s=(launches.time_s - likes.transform("mean")).where(launches.launches == 1, 0.0),
-        block=np.argsort(np.argsort(activities.start_ns.fillna(0), kind="stable")) * BLOCKS // max(len(launches), 1),
+        repeated_s=launches.time_s.where(is_one_launch & (repeats_s.transform("count") > 2), 0.0),
+        drift_s=(launches.time_s - repeats_s.transform("mean")).where(is_one_launch, 0.0),
+        block=place_in_time * BLOCKS // max(len(launches), 1),
         name=launches.name,
     )
     sums = table.drop(columns="block").groupby("name", observed=True).sum(min_count=1)
@@ -119,12 +124,11 @@ def _kernels(report: Report) -> dict[str, KernelSample]:
 
 
 def _steps(run: Run) -> int | None:
-    marks = run.calls["rank"][run.calls.kind == "step"].value_counts()
-    return (
-        max((window.steps or 0 for window in run.info.windows), default=0)
-        or int(marks.max() if len(marks) else 0)
-        or None
-    )
+    """How many steps the run holds, by its windows or else by its marks. ``None`` if neither says."""
+    if in_windows := max((window.steps or 0 for window in run.info.windows), default=0):
+        return in_windows
+    marks_by_rank = run.calls["rank"][run.calls.kind == "step"].value_counts()
+    return int(marks_by_rank.max()) if len(marks_by_rank) else None
 
 
 def _loaded_clock(run: Run) -> float:
@@ -148,5 +152,7 @@ def _energy_noise(report: Report) -> float:
         )
         means = blocks.mean().to_numpy()
         # Successive differences, so that a change of phase counts once and not as noise throughout.
-        drift = float(np.sum(np.diff(means) ** 2) / 2 / max(len(means) - 1, 1) / len(means) / means.mean() ** 2)
+        block_variance = np.sum(np.diff(means) ** 2) / 2 / max(len(means) - 1, 1)
+        drift = float(block_variance / len(means) / means.mean() ** 2)
+    # Each end of the span is off by up to one sensor period, uniformly, which has a variance of 1/12 of its square.
     return drift + float(SENSOR_PERIOD_S / span_s) ** 2 / 6

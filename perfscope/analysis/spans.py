@@ -20,10 +20,12 @@ class Spans(NamedTuple):
         """The same time as sorted spans that do not overlap."""
         if not len(self.start):
             return self
-        order = slice(None) if (self.start[1:] >= self.start[:-1]).all() else np.argsort(self.start, kind="stable")
-        start, reach = self.start[order], np.maximum.accumulate(self.end[order])
-        first = np.flatnonzero(np.r_[True, start[1:] > reach[:-1]])
-        return Spans(start[first], reach[np.r_[first[1:] - 1, -1]])
+        is_sorted = (self.start[1:] >= self.start[:-1]).all()
+        order = slice(None) if is_sorted else np.argsort(self.start, kind="stable")
+        start = self.start[order]
+        latest_end = np.maximum.accumulate(self.end[order])
+        gap_follows = start[1:] > latest_end[:-1]
+        return Spans(start[np.r_[True, gap_follows]], latest_end[np.r_[gap_follows, True]])
 
     def length(self) -> float:
         """The time that at least one span covers."""
@@ -36,8 +38,9 @@ class Spans(NamedTuple):
         if not len(edges):
             return np.zeros(len(moments))
         order = np.argsort(edges, kind="stable")
-        running = np.cumsum(np.where(order < len(self.start), 1, -1))
-        total = np.r_[0.0, np.cumsum(running[:-1] * np.diff(edges[order]))]
+        is_start = order < len(self.start)
+        open_spans = np.cumsum(np.where(is_start, 1, -1))
+        total = np.r_[0.0, np.cumsum(open_spans[:-1] * np.diff(edges[order]))]
         return np.asarray(np.interp(moments, edges[order], total))
 
 

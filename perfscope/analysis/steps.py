@@ -10,6 +10,7 @@ from perfscope.core.run import Run
 
 Rows = NDArray[np.intp]
 """Positions in ``run.activities``."""
+_NO_STEP = -1
 _ALIKE = 0.1
 """Steady steps launch as much as the median step does, within this share."""
 
@@ -29,7 +30,7 @@ class SteadySteps:
 def find_steady_steps(run: Run) -> SteadySteps | None:
     activities = run.activities
     step, host_s = _step_numbers(run)
-    in_step = (step >= 0) & (activities.phase != "evaluation").to_numpy()
+    in_step = (step != _NO_STEP) & (activities.phase != "evaluation").to_numpy()
     if not in_step.any():
         return None
     table = activities.loc[in_step, ["rank", "device", "start_ns", "time_s"]].assign(step=step[in_step])
@@ -37,11 +38,12 @@ def find_steady_steps(run: Run) -> SteadySteps | None:
     rank, device = busy_s.index[int(busy_s.argmax())]
     own = table[(table["rank"] == rank) & (table.device == device)]
     steps = _lengths(own, host_s.get(rank))
-    later = steps.iloc[1:] if len(steps) > 1 else steps
-    usual = later.launches.quantile(0.5, interpolation="lower")
-    steady = later[(later.launches - usual).abs() <= _ALIKE * usual]
+    after_warm_up = steps.iloc[1:] if len(steps) > 1 else steps
+    usual_launches = after_warm_up.launches.quantile(0.5, interpolation="lower")
+    steady = after_warm_up[(after_warm_up.launches - usual_launches).abs() <= _ALIKE * usual_launches]
     typical = steady.time_s.sort_values(kind="stable").index[(len(steady) - 1) // 2]
-    series = np.cumsum(np.diff(steady.index, prepend=-2) > 1)
+    starts_series = np.r_[True, np.diff(steady.index) > 1]
+    series = np.cumsum(starts_series)
     unbroken = steady.index[series == np.bincount(series).argmax()]
     return SteadySteps(
         count=len(steps),
@@ -59,7 +61,8 @@ def steady_part(run: Run, steps: SteadySteps | None) -> Run:
         rows = steps.stretch
     elif "virtual" in run.info.collectors and is_kernel.any():
         in_model = run.activities.module.notna().to_numpy()
-        rows = np.arange((in_model if in_model.any() else is_kernel).argmax(), len(is_kernel))
+        first_row = in_model.argmax() if in_model.any() else is_kernel.argmax()
+        rows = np.arange(first_row, len(is_kernel))
     else:
         return run
     forecasts = run.forecasts.iloc[rows].reset_index(drop=True) if len(run.forecasts) else run.forecasts
@@ -67,12 +70,12 @@ def steady_part(run: Run, steps: SteadySteps | None) -> Run:
 
 
 def _step_numbers(run: Run) -> tuple[NDArray[np.int64], dict[int, NDArray[np.float64]]]:
-    """The step that launched each activity (-1 for none), and by rank how long the host spent on each step."""
+    """The step that launched each activity, or `_NO_STEP`, and by rank how long the host spent on each step."""
     activities = run.activities
-    step = activities.step.to_numpy("int64", na_value=-1, copy=True)
+    step = activities.step.to_numpy("int64", na_value=_NO_STEP, copy=True)
     marks = run.calls[(run.calls.kind == "step") & run.calls.start_ns.notna() & run.calls.time_s.notna()]
     host_s: dict[int, NDArray[np.float64]] = {}
-    if marks.empty or (step >= 0).any():
+    if marks.empty or (step != _NO_STEP).any():
         return step, host_s
     launched_ns = activities.launch_ns.fillna(activities.start_ns).to_numpy("int64", na_value=-1)
     for rank in marks["rank"].unique():
@@ -80,8 +83,8 @@ def _step_numbers(run: Run) -> tuple[NDArray[np.int64], dict[int, NDArray[np.flo
         start_ns, host_s[rank] = own.start_ns.to_numpy("int64"), own.time_s.to_numpy()
         end_ns = start_ns + np.round(host_s[rank] * 1e9).astype("int64")
         rows = np.flatnonzero(activities["rank"] == rank)
-        latest = np.searchsorted(start_ns, launched_ns[rows], side="right") - 1
-        step[rows] = np.where(launched_ns[rows] <= end_ns[latest], latest, -1)
+        last_begun = np.searchsorted(start_ns, launched_ns[rows], side="right") - 1
+        step[rows] = np.where(launched_ns[rows] <= end_ns[last_begun], last_begun, _NO_STEP)
     return step, host_s
 
 

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from perfscope.analysis.codes import NO_CODE, by_code
 from perfscope.analysis.report import Report
 from perfscope.analysis.spans import Floats, seconds_since
 
@@ -17,7 +18,8 @@ MAX_LANES = 12
 MAX_LAUNCHES = 1200
 """A stretch with more than this is drawn in slices of time."""
 MAX_MARKS = 2000
-_SLICES = 360
+_FEWEST_SLICES, _SLICES = 60, 360
+_NO_STREAM = -1
 _PIXELS, _MOST_PADDING = 1000, 1 / 3
 _MAX_PIECES = 20_000_000
 Rows = NDArray[np.int64]
@@ -52,17 +54,13 @@ class Strips:
         self._sampled = seconds_since(run.power.time_ns, origin_ns)
         self._name = activities.name.cat.codes.to_numpy("int64")[self._rows]
         device = activities.device.to_numpy("int64")[self._rows]
-        stream = activities.stream.to_numpy("int64", na_value=-1)[self._rows]
+        stream = activities.stream.to_numpy("int64", na_value=_NO_STREAM)[self._rows]
         self._lane, self.lanes = _lanes(device, stream, self._end - self._start)
 
-        kernels = report.kernels
-        codes = activities.name.cat.categories.get_indexer(pd.Index(kernels.name, dtype=object))
-        size = len(activities.name.cat.categories) + 1
-        keys = pd.Index(kernels.device.to_numpy("int64") * size + codes + 1)
         is_kernel = (activities.kind == "kernel").to_numpy()[self._rows]
-        self._kernel = np.where(is_kernel, keys.get_indexer(pd.Index(device * size + self._name + 1)), -1)
-        kinds = [KINDS.index(kind_of(family)) for family in kernels.family]
-        self._kind = np.array([*kinds, KINDS.index("copy")])[self._kernel]
+        self._kernel = np.where(is_kernel, _kernel_table_rows(report, device, self._name), NO_CODE)
+        kinds = [KINDS.index(kind_of(family)) for family in report.kernels.family]
+        self._kind = by_code(kinds, self._kernel, missing=KINDS.index("copy"))
 
     @cached_property
     def extent(self) -> tuple[float, float] | None:
@@ -85,15 +83,16 @@ class Strips:
     def _marks(self, start_s: float, end_s: float, kernel: int | None) -> Marks:
         inside = (self._end >= start_s) & (self._start <= end_s)
         rows = np.flatnonzero(inside if kernel is None else inside & (self._kernel == kernel))
-        lane = self._lane[rows] * (kernel is None)
-        if sliced := len(rows) > MAX_LAUNCHES or self._looks_busier(rows, end_s - start_s):
+        lane = self._lane[rows] if kernel is None else np.zeros(len(rows), "int64")
+        sliced = len(rows) > MAX_LAUNCHES or self._looks_busier(rows, end_s - start_s)
+        if sliced:
             table = self._sliced(rows, lane, start_s, end_s)
         else:
             starts = self._start[rows]
             columns = {"lane": lane, "start_s": starts, "time_s": self._end[rows] - starts, "row": rows}
             table = pd.DataFrame({**columns, "launches": 1, "busy": 1.0, "base": 0.0})
         longest = table.pop("row").to_numpy()
-        names = np.append(self._run.activities.name.cat.categories.to_numpy(), "(unnamed)")[self._name[longest]]
+        names = by_code(self._run.activities.name.cat.categories.to_numpy(), self._name[longest], missing="(unnamed)")
         described = table.assign(kind=np.array(KINDS)[self._kind[longest]], kernel=self._kernel[longest], name=names)
         return Marks(described, len(rows), sliced)
 
@@ -123,27 +122,26 @@ class Strips:
     def _sliced(self, rows: Rows, lane: Rows, start_s: float, end_s: float) -> pd.DataFrame:
         """One mark for each lane, slice and kind. A launch that crosses slices is cut at their edges."""
         group = lane * len(KINDS) + self._kind[rows]
-        slices = int(np.clip(MAX_MARKS // np.count_nonzero(np.bincount(group)), 60, _SLICES))
-        edges = (self._start[rows], self._end[rows])
-        start, end = (np.clip((edge - start_s) / (end_s - start_s), 0, 1) for edge in edges)
-        slices = max(min(slices, int(_MAX_PIECES / max(float((end - start).sum()), 1.0))), 1)
-        start, end = start * slices, end * slices
-        first = np.minimum(start.astype("int64"), slices - 1)
-        pieces = np.minimum(end.astype("int64"), slices - 1) - first + 1
-        owner = np.repeat(np.arange(len(rows)), pieces)
-        place = np.arange(len(owner)) + (first - (np.cumsum(pieces) - pieces))[owner]
-        length = np.minimum(end[owner], place + 1) - np.maximum(start[owner], place)
+        start = np.clip((self._start[rows] - start_s) / (end_s - start_s), 0, 1)
+        end = np.clip((self._end[rows] - start_s) / (end_s - start_s), 0, 1)
+        slices = _slice_count(groups=int(np.count_nonzero(np.bincount(group))), covered=float((end - start).sum()))
+        piece_launch, piece_slice, piece_length = _cut_into_slices(start * slices, end * slices, slices)
 
+        # A cell is one lane, kind and slice, numbered in that order.
         shape = (int(lane.max()) + 1, len(KINDS), slices)
-        cell, size = group[owner] * slices + place, int(np.prod(shape))
-        busy = np.bincount(cell, length, size).astype(np.float64, copy=False).reshape(shape)
+        cell_count = int(np.prod(shape))
+        piece_cell = group[piece_launch] * slices + piece_slice
+        busy = np.bincount(piece_cell, piece_length, cell_count).astype(np.float64, copy=False).reshape(shape)
         # Streams that share a lane may overlap.
         busy /= np.maximum(busy.sum(axis=1, keepdims=True), 1.0)
-        most, longest = np.zeros(size), np.zeros(size, "int64")
-        np.maximum.at(most, cell, length)
-        wins = length == most[cell]
-        longest[cell[wins]] = rows[owner[wins]]
-        counts = np.bincount(cell, minlength=size)
+
+        longest_length = np.zeros(cell_count)
+        np.maximum.at(longest_length, piece_cell, piece_length)
+        is_longest = piece_length == longest_length[piece_cell]
+        longest = np.zeros(cell_count, "int64")
+        longest[piece_cell[is_longest]] = rows[piece_launch[is_longest]]
+
+        counts = np.bincount(piece_cell, minlength=cell_count)
         filled, width_s = np.flatnonzero(counts), (end_s - start_s) / slices
         return pd.DataFrame(
             {
@@ -162,25 +160,64 @@ def kind_of(family: str) -> str:
     return family if family in KINDS else "other"
 
 
+def _kernel_table_rows(report: Report, device: Rows, name_code: Rows) -> NDArray[np.intp]:
+    """The row of the report's kernel table for each pair of a device and a name, or `NO_CODE`."""
+    names = report.run.activities.name.cat.categories
+
+    def keys(device: Rows, name_code: Rows) -> "pd.Index[int]":
+        return pd.Index(device * (len(names) + 1) + (name_code - NO_CODE))
+
+    table_codes = names.get_indexer(pd.Index(report.kernels.name, dtype=object))
+    return keys(report.kernels.device.to_numpy("int64"), table_codes).get_indexer(keys(device, name_code))
+
+
+def _slice_count(groups: int, covered: float) -> int:
+    """As many as keep the marks of ``groups`` few, and the pieces of launches that fill ``covered`` stretches few."""
+    for_marks = int(np.clip(MAX_MARKS // groups, _FEWEST_SLICES, _SLICES))
+    for_pieces = int(_MAX_PIECES / max(covered, 1.0))
+    return max(min(for_marks, for_pieces), 1)
+
+
+def _cut_into_slices(start: Floats, end: Floats, slices: int) -> tuple[Rows, Rows, Floats]:
+    """Cuts launches, whose times are in slices, at whole numbers. For each piece: its launch, slice and length."""
+    first_slice = np.minimum(start.astype("int64"), slices - 1)
+    last_slice = np.minimum(end.astype("int64"), slices - 1)
+    piece_counts = last_slice - first_slice + 1
+    launch = np.repeat(np.arange(len(start)), piece_counts)
+    first_piece = np.cumsum(piece_counts) - piece_counts
+    piece_slice = np.arange(len(launch)) + (first_slice - first_piece)[launch]
+    length = np.minimum(end[launch], piece_slice + 1) - np.maximum(start[launch], piece_slice)
+    return launch, piece_slice, length
+
+
 def _lanes(device: Rows, stream: Rows, time_s: Floats) -> tuple[Rows, list[str]]:
-    """A lane for each stream. Past `MAX_LANES`, a GPU's quieter streams share one, and then the quieter GPUs do."""
-    codes, streams = pd.factorize(stream)
-    member, pairs = pd.factorize(device * len(streams) + codes)
-    table = pd.DataFrame({"device": pairs // max(len(streams), 1), "stream": streams[pairs % max(len(streams), 1)]})
-    table["time_s"] = np.bincount(member, time_s, len(pairs))
-    gpus = table.groupby("device").time_s.sum().nlargest(MAX_LANES + 1).index
-    kept = gpus[: MAX_LANES - 1] if len(gpus) > MAX_LANES else gpus
-    room = MAX_LANES // max(len(gpus), 1) if len(table) > MAX_LANES else MAX_LANES
-    labels: dict[Any, str] = {}
-    for gpu, own in table.sort_values(["device", "stream"]).groupby("device"):
-        alone = own.index if len(own) <= room else own.time_s.nlargest(max(room - 1, 0)).index
-        prefix = f"GPU {gpu} " * (len(gpus) > 1)
-        if gpu in kept:
-            labels |= {n: f"{prefix}stream {own.stream[n]}" for n in own.index if n in alone and own.stream[n] >= 0}
-            labels |= {n: f"{prefix}others" if len(alone) > 1 else f"GPU {gpu}" for n in own.index if n not in labels}
-    labels |= {n: "other GPUs" for n in table.index if n not in labels}
+    """Each activity's lane, and the lanes' labels."""
+    by_stream = pd.DataFrame({"device": device, "stream": stream, "time_s": time_s}).groupby(["device", "stream"])
+    streams = by_stream.time_s.sum().reset_index()
+    labels = _lane_labels(streams)
     lanes = list(dict.fromkeys(labels.values()))
-    return np.array([lanes.index(labels[n]) for n in table.index], "int64")[member], lanes
+    lane_of_stream = np.array([lanes.index(labels[row]) for row in streams.index], "int64")
+    return lane_of_stream[by_stream.ngroup().to_numpy()], lanes
+
+
+def _lane_labels(streams: pd.DataFrame) -> dict[int, str]:
+    """By row, in the order of drawing. Past `MAX_LANES`, a GPU's quieter streams share one, and then quieter GPUs."""
+    gpus = streams.groupby("device").time_s.sum().nlargest(MAX_LANES + 1).index
+    shown_gpus = gpus[: MAX_LANES - 1] if len(gpus) > MAX_LANES else gpus
+    lanes_per_gpu = MAX_LANES // len(gpus) if len(streams) > MAX_LANES else MAX_LANES
+    labels: dict[int, str] = {}
+    for gpu in sorted(shown_gpus):
+        own = streams[streams.device == gpu]
+        busiest = own.index if len(own) <= lanes_per_gpu else own.time_s.nlargest(max(lanes_per_gpu - 1, 0)).index
+        prefix = f"GPU {gpu} " if len(gpus) > 1 else ""
+        for row in own.index:
+            if row in busiest and own.stream[row] != _NO_STREAM:
+                labels[row] = f"{prefix}stream {own.stream[row]}"
+        for row in own.index:
+            labels.setdefault(row, f"{prefix}others" if len(busiest) > 1 else f"GPU {gpu}")
+    for row in streams.index:
+        labels.setdefault(row, "other GPUs")
+    return labels
 
 
 def _thinned(moments: Floats, values: Floats, start_s: float, end_s: float) -> tuple[Floats, Floats]:
@@ -189,7 +226,11 @@ def _thinned(moments: Floats, values: Floats, start_s: float, end_s: float) -> t
     first, last = np.searchsorted(moments[order], [start_s, end_s])
     order = order[max(first - 1, 0) : last + 1]
     if len(order) > 2 * _SLICES:
-        parts = np.split(order, np.searchsorted(moments[order], np.linspace(start_s, end_s, _SLICES + 1)))
-        ends = [sorted({values[part].argmin(), values[part].argmax()}) for part in parts if len(part)]
-        order = np.concatenate([part[end] for part, end in zip(filter(len, parts), ends, strict=True)])
+        slice_edges = np.searchsorted(moments[order], np.linspace(start_s, end_s, _SLICES + 1))
+        extremes = [
+            rows[sorted({values[rows].argmin(), values[rows].argmax()})]
+            for rows in np.split(order, slice_edges)
+            if len(rows)
+        ]
+        order = np.concatenate(extremes)
     return moments[order], values[order]

@@ -16,7 +16,14 @@ def quantity(value: float | None, unit: str) -> str:
     prefixes = _SMALL if unit in ("s", "W") else _LARGE + _SMALL
     scale, prefix = next((step for step in prefixes if abs(rounded) >= step[0]), prefixes[-1])
     scaled = rounded / scale
-    return f"{scaled:,.{2 if abs(scaled) < 9.995 else 1 if abs(scaled) < 99.95 else 0}f} {prefix}{unit}"
+    return f"{scaled:,.{_decimals(scaled)}f} {prefix}{unit}"
+
+
+def _decimals(value: float) -> int:
+    """How many it takes to show three significant digits."""
+    if abs(value) < 9.995:
+        return 2
+    return 1 if abs(value) < 99.95 else 0
 
 
 def percent(fraction: float | None) -> str:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from perfscope.analysis.change import Sample, compare
+from perfscope.analysis.change import RunTotal, compare
 from perfscope.analysis.diff import diff_runs
 from perfscope.analysis.kernel_pairs import Pair, pair_kernels
 from perfscope.analysis.run_sample import sample_run
@@ -95,7 +95,7 @@ def test_false_alarms_and_power_on_simulated_noise():
     def alarms(shift):
         draws = np.exp(rng.normal(0, 0.05, (1000, 2, 5))) * [[1], [shift]]
         return np.mean(
-            [compare(*([Sample(x) for x in side] for side in draw)).verdict(0) == "regression" for draw in draws]
+            [compare(*([RunTotal(x) for x in side] for side in draw)).verdict(0) == "regression" for draw in draws]
         )
 
     assert alarms(1.0) < 0.04
