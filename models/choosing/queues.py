@@ -28,11 +28,15 @@ Latencies = dict[str, float]
 
 
 @dataclass(frozen=True)
-class Limits:
+class LatencyLimits:
+    """What a service must achieve."""
+
     most: Mapping[str, float]
+    """The limit on each of the `Latencies` that has one."""
     share: float
     """Of the requests, how many must be within each limit."""
     confidence: float
+    """How likely that must be, given the forecast's error."""
 
     @property
     def z(self) -> float:
@@ -63,22 +67,21 @@ def factor(estimate: Estimate, z: float) -> float:
 
 
 @dataclass(frozen=True)
-class Pool:
+class WorkerPool:
     """Copies of a program that take whole requests from one queue."""
 
     time_s: Estimate
 
     def latencies(self, rate: float, copies: int, share: float, z: float) -> Latencies:
-        """Erlang's chance of waiting, with waits half as long as his because every request takes the same time."""
+        """An M/D/c queue: Erlang C's chance of waiting, with half its waits because all requests take the same time."""
         time_s = self.time_s.value * factor(self.time_s, z)
         load = rate * time_s
         if load > MOST_LOAD * copies:
             return {"latency_s": math.inf}
-        blocked = math.exp(copies * math.log(load) - load - math.lgamma(copies + 1)) / float(pdtr(copies, load))
-        waiting = blocked / (1 - load / copies * (1 - blocked))
-        return {"latency_s": time_s + _tail_s(waiting, time_s / (2 * (copies - load)), share)}
+        mean_wait_s = time_s / (2 * (copies - load))
+        return {"latency_s": time_s + _wait_quantile_s(_erlang_c(copies, load), mean_wait_s, share)}
 
-    def copies_needed(self, rate: float, limits: Limits) -> int | None:
+    def copies_needed(self, rate: float, limits: LatencyLimits) -> int | None:
         time_s = self.time_s.value * factor(self.time_s, limits.z)
         if not limits.met({"latency_s": time_s}):
             return None
@@ -97,11 +100,13 @@ class Replica:
     """
 
     per_s: Floats
+    """The requests that finish in a second."""
     ttft_s: Floats
     itl_s: Floats
     """With the passes in which other requests' prompts are read."""
     power_w: Floats
     doubt: Estimate
+    """The forecast time with the widest interval, whose relative error is taken for that of all."""
     output_tokens: int
 
     @staticmethod
@@ -109,22 +114,25 @@ class Replica:
         """From forecasts of a full server at several batch sizes, one of them 1."""
         by_size = {one.running_requests: one for one in reversed(forecasts)}
         sizes = sorted(by_size)
-        ones, running = [by_size[size] for size in sizes], np.arange(1, sizes[-1] + 1)
+        at_sizes = [by_size[size] for size in sizes]
+        running = np.arange(1, sizes[-1] + 1)
 
         def curve(estimates: list[Estimate | None]) -> Floats:
             return np.interp(running, sizes, [one.value if one else np.nan for one in estimates])
 
-        times_s = [one.time_s for one in ones if one.time_s]
+        times_s = [one.time_s for one in at_sizes if one.time_s]
+        # By Little's law, how long a request runs.
         stay_s = [
-            time_s.value * one.running_requests / one.workload.batch for time_s, one in zip(times_s, ones, strict=True)
+            time_s.value * one.running_requests / one.workload.batch
+            for time_s, one in zip(times_s, at_sizes, strict=True)
         ]
         return Replica(
             per_s=running / np.interp(running, sizes, stay_s),
-            ttft_s=curve([one.ttft_s for one in ones]),
-            itl_s=np.nan_to_num(curve([one.itl_s for one in ones])),
-            power_w=curve([one.power_w for one in ones]),
+            ttft_s=curve([one.ttft_s for one in at_sizes]),
+            itl_s=np.nan_to_num(curve([one.itl_s for one in at_sizes])),
+            power_w=curve([one.power_w for one in at_sizes]),
             doubt=max(times_s, key=lambda time_s: time_s.high / time_s.value),
-            output_tokens=ones[0].workload.output_tokens,
+            output_tokens=at_sizes[0].workload.output_tokens,
         )
 
     @property
@@ -141,30 +149,48 @@ class Replica:
         return np.asarray(weights / weights.sum())
 
     def latencies(self, rate: float, batch: int, share: float, z: float) -> Latencies:
+        """What ``share`` of the requests stay under, if the forecast is ``z`` standard deviations too low."""
+        # A slower server at one rate queues as the forecast one does at a higher rate, with all times stretched.
         slower = factor(self.doubt, z)
-        rate, most = rate * slower, float(self.per_s[batch - 1])
-        if rate > MOST_LOAD * most:
+        rate = rate * slower
+        throughput = float(self.per_s[batch - 1])
+        if rate > MOST_LOAD * throughput:
             return dict.fromkeys(("ttft_s", "itl_s", "latency_s"), math.inf)
         chances = self.occupancy(rate, batch)
-        others = min(int(np.searchsorted(np.cumsum(chances), share)), batch - 1)
-        # Prompts are read one after another. A lone request's first token takes that time, and a pass and a half.
-        prompt_s = max(float(self.ttft_s[0] - 1.5 * self.itl_s[0]), 0.0) if batch > 1 and self.itl_s[0] else 0.0
-        reading = min(rate * prompt_s, MOST_LOAD)
-        wait_s = _tail_s(chances[-1], 1 / (most - rate), share) + _tail_s(reading, prompt_s / (2 - 2 * reading), share)
-        ttft_s, itl_s = float(self.ttft_s[others] + wait_s) * slower, float(self.itl_s[others]) * slower
+        others_running = min(int(np.searchsorted(np.cumsum(chances), share)), batch - 1)
+        wait_for_slot_s = _wait_quantile_s(chances[-1], 1 / (throughput - rate), share)
+        wait_s = wait_for_slot_s + self._wait_for_prefill_s(rate, batch, share)
+        ttft_s = float(self.ttft_s[others_running] + wait_s) * slower
+        itl_s = float(self.itl_s[others_running]) * slower
         return {"ttft_s": ttft_s, "itl_s": itl_s, "latency_s": ttft_s + (self.output_tokens - 1) * itl_s}
 
-    def capacity(self, batch: int, limits: Limits, z: float) -> float:
+    def _wait_for_prefill_s(self, rate: float, batch: int, share: float) -> float:
+        """Prompts are read one after another, so the running requests form an M/D/1 queue of their own."""
+        if batch == 1 or not self.itl_s[0]:
+            return 0.0
+        # A lone request's first token takes its prefill, and a pass and a half.
+        prefill_s = max(float(self.ttft_s[0] - 1.5 * self.itl_s[0]), 0.0)
+        utilisation = min(rate * prefill_s, MOST_LOAD)
+        return _wait_quantile_s(utilisation, prefill_s / (2 - 2 * utilisation), share)
+
+    def capacity(self, batch: int, limits: LatencyLimits, z: float) -> float:
         """The most requests a second within the limits; 0 if even one alone misses them."""
         most = float(self.per_s[batch - 1]) / factor(self.doubt, z)
         return largest(lambda rate: limits.met(self.latencies(rate, batch, limits.share, z)), 0.0, most)
 
     def mean_power_w(self, rate: float, batch: int, idle_w: float) -> float:
-        """Of each of its GPUs."""
+        """The mean power of each of its GPUs, at this rate of requests."""
         rate = min(rate, MOST_LOAD * self.per_s[batch - 1])
         return float(self.occupancy(rate, batch) @ np.r_[idle_w, self.power_w[:batch]])
 
 
-def _tail_s(chance: float, mean_s: float, share: float) -> float:
+def _erlang_c(servers: int, load: float) -> float:
+    """The chance that a request has to wait, when arrivals keep ``load`` of the servers busy on average."""
+    poisson_at_servers = math.exp(servers * math.log(load) - load - math.lgamma(servers + 1))
+    erlang_b = poisson_at_servers / float(pdtr(servers, load))
+    return erlang_b / (1 - load / servers * (1 - erlang_b))
+
+
+def _wait_quantile_s(chance: float, mean_s: float, share: float) -> float:
     """The wait that ``share`` of the requests stay under, if ``chance`` of them wait, for an exponential time."""
     return mean_s * math.log(max(chance / (1 - share), 1.0))

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import nnls
 
 from perfscope.datasets import gpu_of, load_table
 from perfscope.models.evaluation.power_sweeps import sweep_scores
@@ -114,6 +113,7 @@ def _whole(each: pd.DataFrame, ops: pd.DataFrame) -> pd.DataFrame:
 
 def _baselines(training: pd.DataFrame, tested: pd.DataFrame, operators: pd.DataFrame) -> dict[str, np.ndarray]:
     """A fitted fraction of the limit, and non-negative least squares on how a roofline says the time is spent."""
+    from sklearn.linear_model import LinearRegression
 
     def limits_w(runs: pd.DataFrame) -> np.ndarray:
         return np.array([gpu_of(name).power_limit_w for name in runs["gpu"]])
@@ -122,10 +122,11 @@ def _baselines(training: pd.DataFrame, tested: pd.DataFrame, operators: pd.DataF
         return np.array([_roofline_terms(run, operators) for run in runs.itertuples()])
 
     fractions = training["power_w"].to_numpy() / limits_w(training)
-    weights, _ = nnls(terms(training) / fractions[:, None], np.ones(len(training)))
+    linear = LinearRegression(positive=True, fit_intercept=False)
+    linear.fit(terms(training), fractions, sample_weight=fractions**-2)
     return {
         "baseline:fraction of the limit": np.median(fractions) * limits_w(tested),
-        "baseline:linear in roofline terms": terms(tested) @ weights * limits_w(tested),
+        "baseline:linear in roofline terms": linear.predict(terms(tested)) * limits_w(tested),
     }
 
 

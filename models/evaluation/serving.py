@@ -48,6 +48,7 @@ def suite(quick: bool) -> list[Score]:
     if quick:
         return scores
     passes, families = folds.passes_without_models(), sorted(runs.family.unique())
+    # The families are dealt out in turn. GroupKFold would deal them by size, and so move them whenever runs are added.
     masks = [runs.family.isin(families[fold::_MODEL_FOLDS]) for fold in range(_MODEL_FOLDS)]
     scores += _leaderboards(runs, pd.concat([folds.forecasts(passes, mask) for mask in masks]), masks, MODEL)
     for source, figure in _REHEARSED:

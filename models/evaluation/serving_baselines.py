@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import nnls
 
 from perfscope.datasets import gpu_of
 from perfscope.models.runtime.cards import Floats
@@ -40,8 +39,11 @@ def terms_of(runs: pd.DataFrame) -> pd.DataFrame:
 
 def latency_baselines(known: pd.DataFrame, measured_s: "pd.Series[float]", asked: pd.DataFrame) -> dict[str, Floats]:
     """Non-negative least squares on relative error, and trees on what that leaves."""
-    weights = nnls(known[_TERMS].div(measured_s, axis=0).to_numpy(), np.ones(len(known)))[0]
-    fitted_s, linear_s = (rows[_TERMS].to_numpy() @ weights for rows in (known, asked))
+    from sklearn.linear_model import LinearRegression
+
+    linear = LinearRegression(positive=True, fit_intercept=False)
+    linear.fit(known[_TERMS], measured_s, sample_weight=measured_s**-2)
+    fitted_s, linear_s = (rows[_TERMS].to_numpy() @ linear.coef_ for rows in (known, asked))
     correction = np.exp(_trees(known, np.log(measured_s.to_numpy() / fitted_s), asked))
     return {"linear": linear_s, "linear then trees": linear_s * correction}
 

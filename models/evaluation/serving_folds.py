@@ -13,12 +13,12 @@ from perfscope.models.power.fit import fit_power
 from perfscope.models.runtime import RuntimeModel
 from perfscope.models.runtime.families.registry import FAMILIES
 from perfscope.models.runtime.training import training_pool
-from perfscope.models.serving.fit import FIGURES, Sample, fit_sample
+from perfscope.models.serving.fit import FIGURES, MeasuredRuns, fit_sample
 from perfscope.models.serving.intervals import ends_of
 from perfscope.models.serving.operators import operators_of
 from perfscope.models.serving.overheads import costs_of
 from perfscope.models.serving.runs import load_runs, passes_of, workload_of
-from perfscope.models.serving.schedule import Step
+from perfscope.models.serving.schedule import ForwardPass
 from perfscope.models.serving.totals import totals_of
 
 _FAMILIES = ("matmul", "attention", "moe", "elementwise", "rows", "collective")
@@ -50,7 +50,7 @@ class ServingFolds:
     def passes_without_models(self) -> pd.DataFrame:
         """By operator models that saw no layer's shape of any model in the runs."""
         distinct = self.runs.drop_duplicates(["config", "tensor_parallel"]).itertuples()
-        ops = operators_of([(workload, Step(1, 1, 1)) for run in distinct if (workload := workload_of(run))])
+        ops = operators_of([(workload, ForwardPass(1, 1, 1)) for run in distinct if (workload := workload_of(run))])
         seen = np.zeros(len(self.pool), bool)
         for kind, sizes in _SHAPES.items():
             shapes = pd.MultiIndex.from_frame(ops.loc[ops.op == kind, sizes])
@@ -59,7 +59,10 @@ class ServingFolds:
 
     def forecasts(self, passes: pd.DataFrame, tested: "pd.Series[bool]") -> pd.DataFrame:
         """Of the ``tested`` runs, with constants from the rest: each figure's ``forecast``, ``low`` and ``high``."""
-        model, sample = fit_sample(Sample.of(self.runs[~tested], passes)), Sample.of(self.runs[tested], passes)
+        model, sample = (
+            fit_sample(MeasuredRuns.of(self.runs[~tested], passes)),
+            MeasuredRuns.of(self.runs[tested], passes),
+        )
         costs = costs_of(sample.passes, model.constants)
         totals = (totals_of(sample.passes, costs), *ends_of(sample.passes, costs, model.margins))
         tables = {

@@ -41,13 +41,13 @@ ENGINES = {
 }
 DEFAULT_ENGINE = ENGINES["vllm-0.8"]
 _OTHER_NAMES = {"torch": "pytorch", "transformers": "pytorch", "hf": "pytorch", "huggingface": "pytorch"}
-_NAME = re.compile(r"([a-z]+)(?:[-_ =@]*v?(\d{1,4})(?:\.(\d{1,4}))?(?:[.+a-z][\w.+]*)?)?")
+_NAME = re.compile(r"(?P<family>[a-z]+)(?:[-_ =@]*v?(?P<major>\d{1,4})(?:\.(?P<minor>\d{1,4}))?(?:[.+a-z][\w.+]*)?)?")
 
 
 def engine_named(name: str) -> Engine:
     """The generation of a name such as ``vllm``, ``vllm-0.5.4``, ``vllm-v1``, ``sglang-0.4`` or ``pytorch``."""
     parts = _NAME.fullmatch(name.strip().lower())
-    family = _OTHER_NAMES.get(parts[1], parts[1]) if parts else None
+    family = _OTHER_NAMES.get(parts["family"], parts["family"]) if parts else None
     if parts is None or family not in ("vllm", "sglang", "pytorch"):
         raise InputError(
             f"perfscope does not model the engine {name[:40]!r}. Use vllm, sglang or pytorch, with a version if you "
@@ -55,8 +55,10 @@ def engine_named(name: str) -> Engine:
         )
     if family != "vllm":
         return ENGINES[family]
-    if parts[2] is None:
+    if parts["major"] is None:
         return DEFAULT_ENGINE
-    # "vllm-v0" is the last form of the first engine.
-    version = (int(parts[2]), int(parts[3] or 7))
-    return ENGINES["vllm-0.5" if version < (0, 6) else "vllm-0.6" if version < (0, 8) else "vllm-0.8"]
+    # "vllm-v0" is the last form of the first engine, which is 0.7.
+    version = (int(parts["major"]), int(parts["minor"] or 7))
+    if version < (0, 6):
+        return ENGINES["vllm-0.5"]
+    return ENGINES["vllm-0.6"] if version < (0, 8) else ENGINES["vllm-0.8"]

@@ -20,7 +20,9 @@ from perfscope.models.serving.totals import Totals, totals_of
 FIGURES = ("time_s", "ttft_s", "itl_s", "median_itl_s", "reported_itl_s", "power_w")
 _DRAINING = {"draining_requests": Prior(1500, 1.0), "draining_per_token": Prior(0.3, 0.5)}
 """Not of an engine but of one benchmark, whose mean latency includes the server's emptying at the end of a run."""
+_TYPICAL_OUTPUT = 400
 _TYPICAL_ERROR = 0.08
+"""Errors well beyond this, in logarithms, count for less and less."""
 _MISSED_IN_FIT = 0.05
 """Half of the tenth that is wanted, since the constants have seen these runs. Inner folds chose it."""
 _MARGIN_SPREAD = 0.5
@@ -29,46 +31,49 @@ _SERIES_WEIGHT = 0.6
 
 
 @dataclass(frozen=True)
-class Sample:
+class MeasuredRuns:
     """Runs that can be forecast, with their passes."""
 
     runs: pd.DataFrame
     passes: dict[str, np.ndarray]
 
     @staticmethod
-    def of(runs: pd.DataFrame, passes: pd.DataFrame) -> "Sample":
+    def of(runs: pd.DataFrame, passes: pd.DataFrame) -> "MeasuredRuns":
         runs, passes = runs[runs.index.isin(passes.workload)], passes[passes.workload.isin(runs.index)]
         columns = {str(name): column.to_numpy() for name, column in passes.items()}
-        return Sample(runs, columns | {"workload": runs.index.get_indexer(pd.Index(passes.workload))})
+        return MeasuredRuns(runs, columns | {"workload": runs.index.get_indexer(pd.Index(passes.workload))})
 
     def weights(self) -> Floats:
-        """Of each of `figures`. Runs that an overloaded host held back are scored, but teach nothing."""
-        series = self.runs.groupby(["source", "gpu", "family", "tensor_parallel", "task"]).gpu.transform("size")
-        each = _SERIES_WEIGHT * ~self.runs.host_limited.to_numpy(bool) / series.to_numpy(float)
+        """How much each of `figures` counts in a fit. Runs that an overloaded host held back count for nothing."""
+        series_size = self.runs.groupby(["source", "gpu", "family", "tensor_parallel", "task"]).gpu.transform("size")
+        each = np.where(self.runs.host_limited.to_numpy(bool), 0.0, _SERIES_WEIGHT / series_size.to_numpy(float))
         return np.repeat(each[:, None], len(FIGURES), axis=1)
 
     def figures(self, totals: Totals, constants: Constants) -> Floats:
         """A row for each run, and a column for each of `FIGURES`."""
         batch, output = self.runs.batch.to_numpy(), self.runs.output_tokens.to_numpy()
-        scale = constants["draining_requests"] * (output / 400) ** constants["draining_per_token"]
-        found = totals._asdict() | {"reported_itl_s": totals.itl_s / (1 + batch / scale)}
+        halving_batch = constants["draining_requests"] * (output / _TYPICAL_OUTPUT) ** constants["draining_per_token"]
+        found = totals._asdict() | {"reported_itl_s": totals.itl_s / (1 + batch / halving_batch)}
         return np.column_stack([found[name] for name in FIGURES])
 
 
 def fit_serving(runtime: RuntimeModel, power: PowerModel) -> ServingModel:
     """Fits to all the stored runs. It must follow any change of the two operator models."""
     runs = load_runs()
-    model = fit_sample(Sample.of(runs, passes_of(runs, lambda gpu: Forecaster(gpu, runtime=runtime, power=power))))
+    model = fit_sample(
+        MeasuredRuns.of(runs, passes_of(runs, lambda gpu: Forecaster(gpu, runtime=runtime, power=power)))
+    )
     return ServingModel({name: model.constants[name] for name in PRIORS}, model.margins)
 
 
-def fit_sample(sample: Sample) -> ServingModel:
+def fit_sample(sample: MeasuredRuns) -> ServingModel:
     """Its constants include those of `_DRAINING`."""
     constants = fit_constants(sample)
     return ServingModel(constants, _fit_margins(sample, constants))
 
 
-def fit_constants(sample: Sample) -> dict[str, float]:
+def fit_constants(sample: MeasuredRuns) -> dict[str, float]:
+    """The unknowns are each constant's ``steps`` from its prior, in standard deviations of its logarithm."""
     priors = PRIORS | _DRAINING
     start, spread = np.array(list(priors.values())).T
     measured = sample.runs[list(FIGURES)].to_numpy(float)
@@ -82,14 +87,18 @@ def fit_constants(sample: Sample) -> dict[str, float]:
         constants = constants_at(steps)
         figures = sample.figures(totals_of(sample.passes, costs_of(sample.passes, constants)), constants)
         error = np.log(figures[known] / measured[known]) / _TYPICAL_ERROR
-        return np.concatenate([weights * np.sign(error) * np.sqrt(2 * np.log1p(error**2 / 2)), steps])
+        # The square of this is the Cauchy loss. The solver's own would soften the priors too.
+        robust_error = np.sign(error) * np.sqrt(2 * np.log1p(error**2 / 2))
+        return np.concatenate([weights * robust_error, steps])
 
     best = least_squares(misfit, np.zeros(len(priors)), bounds=(-5, 5), ftol=1e-3, max_nfev=20).x
     return {name: float(f"{value:.4g}") for name, value in constants_at(best).items()}
 
 
-def _fit_margins(sample: Sample, constants: Constants) -> Margins:
-    """By the interval score, which is least for the true quantiles."""
+def _fit_margins(sample: MeasuredRuns, constants: Constants) -> Margins:
+    """By the interval score: the pinball loss of the two ends, which is least for the true quantiles."""
+    from sklearn.metrics import mean_pinball_loss
+
     costs, start = costs_of(sample.passes, constants), np.array(astuple(Margins()))
     measured = np.log(sample.runs[list(FIGURES)].to_numpy(float))
     known = np.isfinite(measured)
@@ -99,8 +108,11 @@ def _fit_margins(sample: Sample, constants: Constants) -> Margins:
     def loss(steps: Floats) -> float:
         ends = ends_of(sample.passes, costs, Margins(*(start * np.exp(steps))))
         low, high = (np.log(sample.figures(end, constants)[known]) for end in ends)
-        outside = np.maximum(low - measured, 0) + np.maximum(measured - high, 0)
-        return float(weights @ (high - low + outside * 2 / _MISSED_IN_FIT) + steps @ steps / _MARGIN_SPREAD**2)
+        tail = _MISSED_IN_FIT / 2
+        low_loss = mean_pinball_loss(measured, low, sample_weight=weights, alpha=tail)
+        high_loss = mean_pinball_loss(measured, high, sample_weight=weights, alpha=1 - tail)
+        interval_score = weights.sum() * (low_loss + high_loss) / tail
+        return float(interval_score + steps @ steps / _MARGIN_SPREAD**2)
 
     best = minimize(loss, np.zeros(len(start)), method="Powell", options={"xtol": 0.01, "ftol": 1e-4}).x
     return Margins(*(float(f"{value:.3g}") for value in start * np.exp(best)))

@@ -17,7 +17,7 @@ from perfscope.models.serving.intervals import ends_of
 from perfscope.models.serving.operators import ROLES
 from perfscope.models.serving.overheads import costs_of
 from perfscope.models.serving.passes import forecast_passes
-from perfscope.models.serving.schedule import Schedule, schedule_of
+from perfscope.models.serving.schedule import PassSchedule, schedule_of
 from perfscope.models.serving.totals import Totals, totals_of
 from perfscope.models.serving.workload import Workload
 
@@ -64,27 +64,27 @@ def forecast_llms(
 ) -> list[LlmForecast]:
     """Many workloads cost little more than one."""
     model = model or ServingModel.installed()
-    plans = [Plan.of(workload, forecaster.gpu) for workload in workloads]
+    plans = [ServingPlan.of(workload, forecaster.gpu) for workload in workloads]
     feasible = [plan for plan in plans if plan.infeasible is None]
     timed = iter(_timed(feasible, forecaster, model) if feasible else ())
     return [plan.forecast() if plan.infeasible else next(timed) for plan in plans]
 
 
 @dataclass(frozen=True)
-class Plan:
+class ServingPlan:
     """How a workload would run on a card."""
 
     workload: Workload
-    schedule: Schedule
+    schedule: PassSchedule
     infeasible: str | None
     warnings: tuple[str, ...]
 
     @staticmethod
-    def of(asked: Workload, gpu: Gpu) -> "Plan":
+    def of(asked: Workload, gpu: Gpu) -> "ServingPlan":
         workload, notes = asked.as_run_on(gpu)
         infeasible = memory.why_infeasible(workload, gpu)
         schedule = schedule_of(workload, math.inf if infeasible else memory.cache_room_bytes(workload, gpu))
-        return Plan(workload, schedule, infeasible, (*notes, *_cautions(workload, schedule, gpu)))
+        return ServingPlan(workload, schedule, infeasible, (*notes, *_cautions(workload, schedule, gpu)))
 
     def forecast(self) -> LlmForecast:
         """What is known without the operator models."""
@@ -100,22 +100,25 @@ class Plan:
         )
 
 
-def _timed(plans: Sequence[Plan], forecaster: Forecaster, model: ServingModel) -> Iterator[LlmForecast]:
+def _timed(plans: Sequence[ServingPlan], forecaster: Forecaster, model: ServingModel) -> Iterator[LlmForecast]:
     table = forecast_passes([(plan.workload, plan.schedule.steps) for plan in plans], forecaster)
     passes = {name: column.to_numpy() for name, column in table.items()}
     costs = costs_of(passes, model.constants)
-    totals = np.array([totals_of(passes, costs), *ends_of(passes, costs, model.margins)])
-    doubts = _operators_extrapolated(table)
+    ends = (totals_of(passes, costs), *ends_of(passes, costs, model.margins))
+    operator_reasons = _operators_extrapolated(table)
     for number, plan in enumerate(plans):
-        found = _with_estimates(plan, dict(zip(Totals._fields, totals[:, :, number].T.tolist(), strict=True)))
-        part = plan.workload.unmeasured
-        yield replace(found, extrapolation=f"no measurement of serving covers {part}" if part else doubts.get(number))
+        figures = {name: [float(getattr(end, name)[number]) for end in ends] for name in Totals._fields}
+        extrapolation = operator_reasons.get(number)
+        if plan.workload.unmeasured:
+            extrapolation = f"no measurement of serving covers {plan.workload.unmeasured}"
+        yield replace(_with_estimates(plan, figures), extrapolation=extrapolation)
 
 
-def _with_estimates(plan: Plan, figures: dict[str, list[float]]) -> LlmForecast:
+def _with_estimates(plan: ServingPlan, figures: dict[str, list[float]]) -> LlmForecast:
     """Each figure is a value with its low and high ends."""
     workload, time_s, power_w = plan.workload, np.array(figures["time_s"]), np.array(figures["power_w"])
     tokens = workload.batch * workload.output_tokens
+    value_s, low_s, high_s = time_s
     # Errors of time and of power are taken as independent.
     margins = np.hypot(np.log(time_s / time_s[0]), np.log(power_w / power_w[0])) * [0, -1, 1]
     energy_j = workload.tensor_parallel * power_w[0] * time_s[0] * np.exp(margins)
@@ -125,7 +128,7 @@ def _with_estimates(plan: Plan, figures: dict[str, list[float]]) -> LlmForecast:
         ttft_s=_estimate(figures["ttft_s"]),
         itl_s=_estimate(figures["itl_s"]),
         median_itl_s=_estimate(figures["median_itl_s"]),
-        tokens_per_s=_estimate(tokens / time_s[[0, 2, 1]]),
+        tokens_per_s=_estimate((tokens / value_s, tokens / high_s, tokens / low_s)),
         power_w=_estimate(power_w),
         energy_j=_estimate(energy_j),
         energy_per_token_j=_estimate(energy_j / tokens),
@@ -139,15 +142,21 @@ def _estimate(ends: Iterable[float]) -> Estimate | None:
 
 
 def _operators_extrapolated(passes: pd.DataFrame) -> dict[int, str]:
-    """Their reason, for each workload in which they are most of the time."""
+    """For each workload that spends most of its time in extrapolated operators, why those are extrapolated."""
+    workload = passes.workload.to_numpy()
     time_s = (passes.repeats * passes[[f"{role}_s" for role in ROLES]].sum(axis=1)).to_numpy()
-    doubtful_s, workload = time_s * passes.extrapolated_share.to_numpy(), passes.workload.to_numpy()
-    mostly = 2 * np.bincount(workload, doubtful_s) > np.bincount(workload, time_s)
+    extrapolated_s = time_s * passes.extrapolated_share.to_numpy()
+    is_mostly_extrapolated = np.bincount(workload, extrapolated_s) > np.bincount(workload, time_s) / 2
     reasons = passes.extrapolation.to_numpy()
-    return {int(workload[row]): reasons[row] for row in np.argsort(doubtful_s) if mostly[workload[row]]}
+    found = {}
+    # The pass with the most extrapolated time comes last, and overwrites the others.
+    for row in np.argsort(extrapolated_s):
+        if is_mostly_extrapolated[workload[row]]:
+            found[int(workload[row])] = reasons[row]
+    return found
 
 
-def _cautions(workload: Workload, schedule: Schedule, gpu: Gpu) -> Iterator[str]:
+def _cautions(workload: Workload, schedule: PassSchedule, gpu: Gpu) -> Iterator[str]:
     model, longest = workload.model, int(np.max(workload.input_tokens)) + workload.output_tokens
     yield from model.notes
     if model.max_positions and longest > model.max_positions:

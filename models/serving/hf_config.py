@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from perfscope.core.errors import InputError
-from perfscope.models.serving.architecture import Architecture, AttentionLayers, Experts, Latent
+from perfscope.models.serving.language_model import AttentionLayers, Experts, LanguageModel, Latent
 from perfscope.models.serving.model_types import MODEL_TYPES, ModelType
 from perfscope.models.serving.quantisation import scheme_of
 
@@ -26,6 +26,8 @@ _ALTERING_WRAPPERS = ("mllama", "idefics")
 
 @dataclass(frozen=True)
 class _Keys:
+    """A config's sizes. Publishers differ in what they call each, so a size is looked up by several names."""
+
     values: Mapping[str, Any]
 
     def optional(self, *names: str) -> int:
@@ -45,7 +47,7 @@ class _Keys:
         return values
 
 
-def architecture_of(config: Mapping[str, Any], name: str, *, quantised: bool = True) -> Architecture:
+def language_model_of(config: Mapping[str, Any], name: str, *, quantised: bool = True) -> LanguageModel:
     """``name`` is what messages and results call the model. Without ``quantised`` its quantisation is not read."""
     try:
         return _read(config, name, quantised)
@@ -53,8 +55,8 @@ def architecture_of(config: Mapping[str, Any], name: str, *, quantised: bool = T
         raise InputError(f"{name}: {error}") from error
 
 
-def _read(config: Mapping[str, Any], name: str, quantised: bool) -> Architecture:
-    inner = next((config[key] for key in ("text_config", "llm_config") if isinstance(config.get(key), Mapping)), config)
+def _read(config: Mapping[str, Any], name: str, quantised: bool) -> LanguageModel:
+    inner = _language_part(config)
     model_type = _model_type(inner, config)
     kind = MODEL_TYPES[model_type]
     handed_down = {key: config[key] for key in ("tie_word_embeddings", "torch_dtype", "dtype") if key in config}
@@ -68,7 +70,8 @@ def _read(config: Mapping[str, Any], name: str, quantised: bool) -> Architecture
     kv_heads = [1] * layers if latent else _kv_heads(keys, heads, layers)
     groups = Counter(zip(kv_heads, _windows(keys, kind, layers), strict=True))
     quantisation = config.get("quantization_config") or inner.get("quantization_config") or config.get("quantization")
-    return Architecture(
+    has_encoders = any(config.get(key) is not None for key in ("vision_config", "audio_config"))
+    return LanguageModel(
         name=name,
         model_type=model_type,
         hidden=hidden,
@@ -81,15 +84,22 @@ def _read(config: Mapping[str, Any], name: str, quantised: bool) -> Architecture
         tied=bool(values.get("tie_word_embeddings")),
         norms=kind.norms,
         parallel_blocks=kind.parallel_blocks and values.get("parallel_attn", True) is not False,
-        learned_positions=keys.optional(*_POSITIONS) * kind.learned_positions,
+        learned_positions=keys.optional(*_POSITIONS) if kind.learned_positions else 0,
         max_positions=keys.optional(*_POSITIONS) or None,
         experts=_experts(keys, model_type, layers),
         latent=latent,
         dtype="bf16" if "bfloat16" in (values.get("torch_dtype"), values.get("dtype")) else "fp16",
         quantisation=scheme_of(quantisation, layers) if quantised and isinstance(quantisation, Mapping) else None,
-        notes=("Only the language model is counted, not its image or audio encoders.",)
-        * any(config.get(key) is not None for key in ("vision_config", "audio_config")),
+        notes=("Only the language model is counted, not its image or audio encoders.",) if has_encoders else (),
     )
+
+
+def _language_part(config: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A multimodal config holds its language model's inside it."""
+    for key in ("text_config", "llm_config"):
+        if isinstance(inner := config.get(key), Mapping):
+            return inner
+    return config
 
 
 def _model_type(inner: Mapping[str, Any], outer: Mapping[str, Any]) -> str:
@@ -141,6 +151,7 @@ def _kv_heads(keys: _Keys, heads: int, layers: int) -> list[int]:
 
 
 def _windows(keys: _Keys, kind: ModelType, layers: int) -> list[int]:
+    """Each layer's sliding window, or 0 if it sees all tokens."""
     values = keys.values
     if listed := keys.per_layer("layer_types", layers):
         if unknown := [entry for entry in listed if str(entry) not in _SLIDES]:
@@ -154,7 +165,7 @@ def _windows(keys: _Keys, kind: ModelType, layers: int) -> list[int]:
     else:
         slides = [kind.windows == "all"] * layers
     window = keys.optional(*_WINDOW) if any(slides) else 0
-    return [window * sliding for sliding in slides]
+    return [window if sliding else 0 for sliding in slides]
 
 
 def _mlp_width(keys: _Keys, kind: ModelType, model_type: str, hidden: int) -> int:
@@ -178,13 +189,24 @@ def _experts(keys: _Keys, model_type: str, layers: int) -> Experts | None:
     if top_k > total:
         raise InputError(f"it routes each token to {top_k} of {total} experts. Check num_experts_per_tok.")
     width = keys.required("moe_intermediate_size", "intermediate_size")
-    shared = keys.optional("shared_expert_intermediate_size", "shared_intermediate_size")
-    shared = shared or width * (keys.optional("n_shared_experts") or model_type == "llama4_text")
-    first, dense = keys.optional("first_k_dense_replace"), keys.values.get("mlp_only_layers")
-    every, step = (
-        keys.optional("moe_layer_freq") or 1,
-        keys.optional("decoder_sparse_step", "interleave_moe_layer_step"),
+    shared_width = keys.optional("shared_expert_intermediate_size", "shared_intermediate_size")
+    if not shared_width:
+        # Llama 4 has one shared expert, and its config does not say so.
+        implied = 1 if model_type == "llama4_text" else 0
+        shared_width = width * (keys.optional("n_shared_experts") or implied)
+    expert_layers = _count_expert_layers(keys, layers)
+    return Experts(expert_layers, total, top_k, width, shared_width) if expert_layers else None
+
+
+def _count_expert_layers(keys: _Keys, layers: int) -> int:
+    """The other layers have a dense MLP."""
+    first = keys.optional("first_k_dense_replace")
+    first_of_every = keys.optional("moe_layer_freq") or 1
+    last_of_every = keys.optional("decoder_sparse_step", "interleave_moe_layer_step") or 1
+    listed_as_dense = keys.values.get("mlp_only_layers")
+    if not isinstance(listed_as_dense, list):
+        listed_as_dense = []
+    return sum(
+        layer % first_of_every == 0 and (layer + 1) % last_of_every == 0 and layer not in listed_as_dense
+        for layer in range(first, layers)
     )
-    sparse = [layer for layer in range(first, layers) if layer % every == 0 and (layer + 1) % (step or 1) == 0]
-    count = sum(layer not in dense for layer in sparse) if isinstance(dense, list) else len(sparse)
-    return Experts(count, total, top_k, width, shared) if count else None

@@ -4,7 +4,7 @@ import numpy as np
 
 from perfscope.models.runtime.cards import Floats
 from perfscope.models.serving.constants import Margins
-from perfscope.models.serving.overheads import Costs, Passes, prompt_likeness
+from perfscope.models.serving.overheads import PassCosts, Passes, prompt_likeness
 from perfscope.models.serving.totals import Totals, totals_of
 
 _SHARED_OPERATOR_ERROR = 0.5
@@ -18,22 +18,36 @@ _HIGHEST_READING = 1.02
 """Of the power limit."""
 
 
-def ends_of(passes: Passes, costs: Costs, margins: Margins) -> tuple[Totals, Totals]:
-    """The low and the high ends. A busy server only ever slows a pass, and the GPU then waits and draws less."""
-    own = margins.decode + prompt_likeness(passes) * (margins.prompt - margins.decode)
-    operators = _SHARED_OPERATOR_ERROR * passes["operator_margin"]
-    on_gpu = (1 - costs.waiting) * _norm(own, operators, margins.traffic * passes["server"])
-    assumed = _ASSUMED_HOST_MARGIN * costs.waiting * passes["host_assumed"]
-    crowding = margins.crowding * passes["streams"] / (passes["streams"] + _MANY_STREAMS)
-    either = _norm(on_gpu, margins.host * costs.waiting, crowding, assumed, _UNMEASURED_MARGIN * passes["unmeasured"])
+def ends_of(passes: Passes, costs: PassCosts, margins: Margins) -> tuple[Totals, Totals]:
+    """The low and the high ends of each workload's figures. All margins are in logarithms, with one entry a pass."""
+    assumed_host = _ASSUMED_HOST_MARGIN * costs.waiting * passes["host_assumed"]
+    faster = _two_sided_time_margin(passes, costs, margins, assumed_host)
+
+    # A busy server and a throttled card only ever slow a pass.
     stall = np.log1p(margins.stall_s * passes["server"] / costs.pass_s)
-    throttled = margins.throttling * passes["starved"] * prompt_likeness(passes) * (1 - costs.waiting)
-    less = _norm(margins.less_power, costs.active_share * _norm(stall, assumed))
-    room = np.log(_HIGHEST_READING * passes["limit_w"] / costs.power_w)
-    more = np.minimum(_norm(margins.more_power, costs.active_share * assumed), room)
-    return totals_of(passes, costs, -either, -less), totals_of(passes, costs, _norm(either, stall, throttled), more)
+    throttling = margins.throttling * passes["starved"] * prompt_likeness(passes) * (1 - costs.waiting)
+    slower = _in_quadrature(faster, stall, throttling)
+
+    # A GPU that waits longer for the host draws less.
+    less_power = _in_quadrature(margins.less_power, costs.active_share * _in_quadrature(stall, assumed_host))
+    up_to_limit = np.log(_HIGHEST_READING * passes["limit_w"] / costs.power_w)
+    more_power = np.minimum(_in_quadrature(margins.more_power, costs.active_share * assumed_host), up_to_limit)
+    return totals_of(passes, costs, -faster, -less_power), totals_of(passes, costs, slower, more_power)
 
 
-def _norm(*parts: Floats | float) -> Floats:
-    norm: Floats = np.sqrt(sum(np.square(part) for part in parts))
-    return norm
+def _two_sided_time_margin(passes: Passes, costs: PassCosts, margins: Margins, assumed_host: Floats) -> Floats:
+    """From the errors that could make a pass either faster or slower than forecast."""
+    engine = margins.decode + prompt_likeness(passes) * (margins.prompt - margins.decode)
+    operators = _SHARED_OPERATOR_ERROR * passes["operator_margin"]
+    traffic = margins.traffic * passes["server"]
+    gpu = (1 - costs.waiting) * _in_quadrature(engine, operators, traffic)
+    host = margins.host * costs.waiting
+    crowding = margins.crowding * passes["streams"] / (passes["streams"] + _MANY_STREAMS)
+    unmeasured = _UNMEASURED_MARGIN * passes["unmeasured"]
+    return _in_quadrature(gpu, host, crowding, assumed_host, unmeasured)
+
+
+def _in_quadrature(*margins: Floats | float) -> Floats:
+    """The margin of a sum of independent errors."""
+    total: Floats = np.sqrt(sum(np.square(margin) for margin in margins))
+    return total

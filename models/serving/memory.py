@@ -1,5 +1,6 @@
 """What a workload takes of each GPU's memory, and what would fit if it does not."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,7 @@ from perfscope.analysis.units import quantity
 from perfscope.core.gpu import Gpu
 from perfscope.core.ops import ELEMENT_BYTES
 from perfscope.models.feasibility import missing_type
-from perfscope.models.serving.architecture import share
+from perfscope.models.serving.language_model import per_gpu
 from perfscope.models.serving.quantisation import SCHEMES, Part
 from perfscope.models.serving.workload import MAX_GPUS, Workload
 
@@ -19,19 +20,23 @@ USABLE_SHARE = 0.92
 """Of a card's memory. Engines take 0.9 by default, and are often given 0.95."""
 _CONTEXT_BYTES = 0.5e9
 _LOGIT_BYTES = 12
+_MOST_SAMPLED_AT_ONCE = 1024
 
 
 def weight_bytes(workload: Workload) -> float:
+    """The weights on each GPU."""
     model, gpus = workload.model, workload.tensor_parallel
     matrices = sum(
-        one.layers * one.inputs * one.outputs * _width(workload, one.part) for one in model.projections(gpus)
+        one.layers * one.inputs * one.outputs * _bytes_per_weight(workload, one.part) for one in model.projections(gpus)
     )
-    rest = model.expert_parameters * _width(workload, "experts") + model.embedding_parameters * _width(workload, None)
+    rest = model.expert_parameters * _bytes_per_weight(
+        workload, "experts"
+    ) + model.embedding_parameters * _bytes_per_weight(workload, None)
     return matrices + rest / gpus
 
 
 def cache_bytes(workload: Workload, contexts: NDArray[np.float64]) -> NDArray[np.float64]:
-    """For requests that hold these many tokens."""
+    """The key-value cache on each GPU, for each of some requests that hold these many tokens."""
     model = workload.model
     freed = workload.engine.frees_windows or all(group.window for group in model.attention)
     elements = np.zeros(len(contexts))
@@ -45,14 +50,14 @@ def working_bytes(workload: Workload) -> float:
     """The activations of the largest step, the sampler's buffers and the CUDA context."""
     model, tokens = workload.model, float(workload.prompts.sum())
     routed = model.experts.top_k * model.experts.width if model.experts else 0
-    widest = 3 * share(max(model.mlp_width, routed), workload.tensor_parallel) + 4 * model.hidden
+    widest = 3 * per_gpu(max(model.mlp_width, routed), workload.tensor_parallel) + 4 * model.hidden
     activations = (min(tokens, STEP_TOKENS) if workload.engine.paged else tokens) * widest
-    logits = min(workload.batch, 1024) * model.vocabulary * _LOGIT_BYTES
+    logits = min(workload.batch, _MOST_SAMPLED_AT_ONCE) * model.vocabulary * _LOGIT_BYTES
     return _CONTEXT_BYTES + activations * ELEMENT_BYTES[workload.wide_type] + logits
 
 
 def cache_room_bytes(workload: Workload, gpu: Gpu) -> float:
-    """Unlimited if the specification gives no memory size."""
+    """What is left of each GPU's memory for the cache. Unlimited if the specification gives no memory size."""
     return USABLE_SHARE * (gpu.memory_bytes or np.inf) - weight_bytes(workload) - working_bytes(workload)
 
 
@@ -63,7 +68,7 @@ def why_infeasible(workload: Workload, gpu: Gpu) -> str | None:
     if not model.splits_across(gpus):
         counts = [str(count) for count in range(1, MAX_GPUS + 1) if model.splits_across(count)]
         return f"The model's {model.heads} heads cannot be split across {gpus} GPUs. Use {', '.join(counts)}."
-    if _runs(workload, gpu):
+    if _fits(workload, gpu):
         return None
     weights = weight_bytes(workload)
     needed = weights + working_bytes(workload) + _least_cache_bytes(workload)
@@ -73,7 +78,7 @@ def why_infeasible(workload: Workload, gpu: Gpu) -> str | None:
     )
 
 
-def _width(workload: Workload, part: Part | None) -> float:
+def _bytes_per_weight(workload: Workload, part: Part | None) -> float:
     stored = workload.model.quantisation
     return stored.weight_bytes if stored and part in stored.parts else ELEMENT_BYTES[workload.wide_type]
 
@@ -84,27 +89,42 @@ def _least_cache_bytes(workload: Workload) -> float:
     return float(each.max() if workload.engine.paged else each.sum())
 
 
-def _runs(workload: Workload, gpu: Gpu) -> bool:
+def _fits(workload: Workload, gpu: Gpu) -> bool:
     return _least_cache_bytes(workload) <= cache_room_bytes(workload, gpu)
 
 
 def _what_would_fit(workload: Workload, gpu: Gpu) -> str:
-    model, longest = workload.model, int(workload.prompts.max())
-    counts = (2**power for power in range(MAX_GPUS.bit_length()))
-    batches = (workload.batch >> power for power in range(1, workload.batch.bit_length()))
-    lengths = (longest >> power for power in range(1, longest.bit_length()))
-    changes = [
-        ((f"a batch of {size}", replace(workload, batch=size, input_tokens=longest)) for size in batches),
-        ((f"prompts of {length:,} tokens", replace(workload, input_tokens=length)) for length in lengths),
-        (
-            (f"tensor parallelism across {gpus} GPUs", replace(workload, tensor_parallel=gpus))
-            for gpus in counts
-            if gpus > workload.tensor_parallel and model.splits_across(gpus)
-        ),
-        (
-            (f"{name} weights", replace(workload, model=replace(model, quantisation=SCHEMES[name])))
-            for name in ("fp8", "w4a16")
-        ),
-    ]
-    found = [next((words for words, changed in tries if _runs(changed, gpu)), None) for tries in changes]
-    return f"It would fit with {', or '.join(filter(None, found))}." if any(found) else "Choose a larger GPU."
+    """Advice that names the least change of each kind that is enough by itself."""
+    remedies = []
+    for changes_of in (_smaller_batches, _shorter_prompts, _more_gpus, _narrower_weights):
+        if remedy := next((words for words, changed in changes_of(workload) if _fits(changed, gpu)), None):
+            remedies.append(remedy)
+    return f"It would fit with {', or '.join(remedies)}." if remedies else "Choose a larger GPU."
+
+
+def _smaller_batches(workload: Workload) -> Iterator[tuple[str, Workload]]:
+    longest = int(workload.prompts.max())
+    for batch in _halvings(workload.batch):
+        yield f"a batch of {batch}", replace(workload, batch=batch, input_tokens=longest)
+
+
+def _shorter_prompts(workload: Workload) -> Iterator[tuple[str, Workload]]:
+    for length in _halvings(int(workload.prompts.max())):
+        yield f"prompts of {length:,} tokens", replace(workload, input_tokens=length)
+
+
+def _more_gpus(workload: Workload) -> Iterator[tuple[str, Workload]]:
+    for gpus in (2**power for power in range(MAX_GPUS.bit_length())):
+        if gpus > workload.tensor_parallel and workload.model.splits_across(gpus):
+            yield f"tensor parallelism across {gpus} GPUs", replace(workload, tensor_parallel=gpus)
+
+
+def _narrower_weights(workload: Workload) -> Iterator[tuple[str, Workload]]:
+    for name in ("fp8", "w4a16"):
+        yield f"{name} weights", replace(workload, model=replace(workload.model, quantisation=SCHEMES[name]))
+
+
+def _halvings(size: int) -> Iterator[int]:
+    """Half of it, a quarter, and so on down to 1."""
+    while size := size // 2:
+        yield size

@@ -9,9 +9,9 @@ import pandas as pd
 
 from perfscope.core.op_table import table_from_columns
 from perfscope.core.ops import ELEMENT_BYTES
-from perfscope.models.serving.architecture import Projection, share
+from perfscope.models.serving.language_model import Projection, per_gpu
 from perfscope.models.serving.quantisation import Part
-from perfscope.models.serving.schedule import Step
+from perfscope.models.serving.schedule import ForwardPass
 from perfscope.models.serving.workload import Workload
 
 ROLES = ("projections", "experts", "prompt_attention", "cache_attention", "vector", "sampling", "collectives")
@@ -24,7 +24,7 @@ Row = dict[str, Any]
 _OWN_COLUMNS = ("step", "role", "count", "widened")
 
 
-def operators_of(passes: Sequence[tuple[Workload, Step]]) -> pd.DataFrame:
+def operators_of(passes: Sequence[tuple[Workload, ForwardPass]]) -> pd.DataFrame:
     """An op table, with the ``step`` that each row is in, its ``role`` there and its ``count`` in one pass.
 
     A ``widened`` row has narrow weights and 16-bit arithmetic.
@@ -34,8 +34,9 @@ def operators_of(passes: Sequence[tuple[Workload, Step]]) -> pd.DataFrame:
         for number, (workload, step) in enumerate(passes)
         for row in _pass(workload, step)
     ]
-    given = pd.DataFrame(rows).reindex(columns=list({key: None for row in rows for key in (*row, *_OWN_COLUMNS)}))
-    ops = table_from_columns({str(key): given[key] for key in given if key not in _OWN_COLUMNS}, len(given))
+    columns = dict.fromkeys(key for row in rows for key in (*row, *_OWN_COLUMNS))
+    given = pd.DataFrame(rows).reindex(columns=list(columns))
+    ops = table_from_columns({key: given[key] for key in columns if key not in _OWN_COLUMNS}, len(given))
     widened = given.widened.notna().to_numpy()
     return ops.assign(
         precision=pd.Series(np.where(widened, given.widened, ops.precision), dtype=object),
@@ -44,16 +45,16 @@ def operators_of(passes: Sequence[tuple[Workload, Step]]) -> pd.DataFrame:
     )
 
 
-def _pass(workload: Workload, step: Step) -> Iterator[Row]:
+def _pass(workload: Workload, step: ForwardPass) -> Iterator[Row]:
     model, gpus = workload.model, workload.tensor_parallel
     tokens, requests = math.ceil(step.tokens), round(step.requests)
     for one in model.projections(gpus):
         yield {"role": "projections", "count": one.layers, "op": "matmul", **_product(workload, one, tokens)}
-    head = {"m": requests, "n": share(model.vocabulary, gpus), "k": model.hidden}
+    head = {"m": requests, "n": per_gpu(model.vocabulary, gpus), "k": model.hidden}
     yield {"role": "projections", "count": 1, "op": "matmul", **head}
     yield {"role": "sampling", "count": 1, "op": "softmax", "rows": requests, "cols": model.vocabulary, "dtype": "fp32"}
     if experts := model.experts:
-        shape = {"tokens": tokens, "hidden": model.hidden, "intermediate": share(experts.width, gpus)}
+        shape = {"tokens": tokens, "hidden": model.hidden, "intermediate": per_gpu(experts.width, gpus)}
         routing = {"experts": experts.total, "top_k": experts.top_k}
         yield {
             "role": "experts",
@@ -67,7 +68,8 @@ def _pass(workload: Workload, step: Step) -> Iterator[Row]:
     yield from _vector(workload, tokens)
     if gpus > 1:
         collective = {"role": "collectives", "op": "collective", "gpus": gpus, "library": None}
-        sums = (2 - model.parallel_blocks) * model.layers + 1
+        sums_per_layer = 1 if model.parallel_blocks else 2
+        sums = sums_per_layer * model.layers + 1  # The embedding is split as well.
         yield collective | {"count": sums, "kind": "all_reduce", "elements": tokens * model.hidden}
         yield collective | {"count": 1, "kind": "all_gather", "elements": requests * model.vocabulary}
 
@@ -84,17 +86,20 @@ def _product(workload: Workload, matrix: Projection, tokens: int) -> Row:
 
 
 def _types(workload: Workload, part: Part | None) -> Row:
+    """The fields in which an operator on quantised weights differs from a plain one."""
     stored = workload.model.quantisation
     if stored is None or part not in stored.parts:
         return {}
-    return {"dtype": stored.storage, **({"widened": "fp16_tc"} if stored.weight_only else {})}
+    if stored.weight_only:
+        return {"dtype": stored.storage, "widened": "fp16_tc"}
+    return {"dtype": stored.storage}
 
 
-def _attention(workload: Workload, step: Step) -> Iterator[Row]:
+def _attention(workload: Workload, step: ForwardPass) -> Iterator[Row]:
     model, gpus = workload.model, workload.tensor_parallel
-    heads = share(model.heads, gpus)
+    heads = per_gpu(model.heads, gpus)
     for group in model.attention:
-        prompt = cached = {"heads": heads, "kv_heads": share(group.kv_heads, gpus), "head_dim": model.head_dim}
+        prompt = cached = {"heads": heads, "kv_heads": per_gpu(group.kv_heads, gpus), "head_dim": model.head_dim}
         if latent := model.latent:
             prompt = {"heads": heads, "kv_heads": heads, "head_dim": (model.head_dim + latent.value_dim) // 2}
             # One cached vector is both key and value. Half its width and twice the heads give the same bytes and FLOPs.
@@ -107,7 +112,7 @@ def _attention(workload: Workload, step: Step) -> Iterator[Row]:
                 "batch": batch,
                 "q_len": length,
                 "kv_len": length,
-                "window": group.window * (group.window < length),
+                "window": group.window if group.window < length else 0,
             }
             count = group.layers * step.prompt_tokens / (batch * length)
             yield {"role": "prompt_attention", "count": count, **attention, **prompt, **sizes}
@@ -124,17 +129,19 @@ def _attention(workload: Workload, step: Step) -> Iterator[Row]:
 
 
 def _vector(workload: Workload, tokens: int) -> Iterator[Row]:
+    """The norms, the rotary embedding and the MLPs' activation functions."""
     model, gpus = workload.model, workload.tensor_parallel
-    rotated = share(model.heads + model.attention[0].kv_heads, gpus) * model.head_dim
-    passes = [
-        # Engines fuse a norm with the residual sum, in a kernel that is bound by its bytes as an elementwise one is.
-        (model.norms * model.layers, model.hidden, 3),
-        (model.layers, rotated, 1),
-        (model.dense_layers, share(model.mlp_width, gpus), 1 + model.gated),
-    ]
+    rotary_width = per_gpu(model.heads + model.attention[0].kv_heads, gpus) * model.head_dim
+    unfused = 1 if workload.engine.paged else _UNFUSED_PASSES
+
+    def elementwise(count: int, width: int, inputs: int) -> Row:
+        op = {"op": "elementwise", "elements": tokens * width, "inputs": inputs, "library": None}
+        return {"role": "vector", "count": count * unfused, **op}
+
+    # Engines fuse a norm with the residual sum, in a kernel that is bound by its bytes as an elementwise one is.
+    yield elementwise(model.norms * model.layers, model.hidden, inputs=3)
+    yield elementwise(model.layers, rotary_width, inputs=1)
+    if model.dense_layers:
+        yield elementwise(model.dense_layers, per_gpu(model.mlp_width, gpus), inputs=model.mlp_branches)
     if model.experts and model.experts.shared_width:
-        passes.append((model.experts.layers, share(model.experts.shared_width, gpus), 2))
-    for count, width, inputs in passes:
-        if count:
-            op = {"op": "elementwise", "elements": tokens * width, "inputs": inputs, "library": None}
-            yield {"role": "vector", "count": count * (1 if workload.engine.paged else _UNFUSED_PASSES), **op}
+        yield elementwise(model.experts.layers, per_gpu(model.experts.shared_width, gpus), inputs=2)

@@ -20,10 +20,11 @@ _PLAIN_SAMPLING_SOFTMAXES = 2.0
 _BALANCED_TOKENS = 256
 """About where a pass stops being bound by reading the weights."""
 _CAP_SHARPNESS = 20
+_OVERLAP_SHARPNESS = 4
 
 
-class Costs(NamedTuple):
-    """One entry a pass."""
+class PassCosts(NamedTuple):
+    """The time and power of forward passes, with one entry for each."""
 
     pass_s: Floats
     waiting: Floats
@@ -39,41 +40,54 @@ def prompt_likeness(passes: Passes) -> Floats:
     return likeness
 
 
-def costs_of(passes: Passes, c: Constants) -> Costs:
-    large = prompt_likeness(passes)
+def costs_of(passes: Passes, constants: Constants) -> PassCosts:
+    """Scales the operators' times and energies to those inside a model, and adds the host's time."""
+    likeness = prompt_likeness(passes)
 
-    def between(small: float, big: float) -> Floats:
-        return small + large * (big - small)
+    def by_size(decode: float, prompt: float) -> Floats:
+        return decode + likeness * (prompt - decode)
 
-    factors = {role: c.get(role, 1.0) for role in ROLES} | {
-        "projections": between(c["decode_projections"], c["prompt_projections"]),
+    factors = {role: constants.get(role, 1.0) for role in ROLES} | {
+        "projections": by_size(constants["decode_projections"], constants["prompt_projections"]),
         # Engines have their own kernels for small sums, which beat NCCL's.
-        "collectives": between(c["small_collectives"], 1),
-        "sampling": _PLAIN_SAMPLING_SOFTMAXES + passes["top_p"] * c["top_p_softmaxes"],
+        "collectives": by_size(constants["small_collectives"], 1),
+        "sampling": _PLAIN_SAMPLING_SOFTMAXES + passes["top_p"] * constants["top_p_softmaxes"],
     }
     device_s = np.sum([factors[role] * passes[f"{role}_s"] for role in ROLES], axis=0)
     pass_s = np.empty_like(device_s)
     for engine in ENGINES.values():
-        if (rows := passes["engine"] == engine.name).any():
-            pass_s[rows] = _with_host(engine, passes, device_s, c)[rows]
+        uses_engine = passes["engine"] == engine.name
+        if uses_engine.any():
+            pass_s[uses_engine] = _with_host(engine, passes, device_s, constants)[uses_engine]
 
-    active_j = sum(factors[role] * passes[f"{role}_j"] for role in ROLES) + c["widening_activity"] * passes["widened_j"]
-    active_w = active_j * between(c["decode_activity"], c["prompt_activity"]) / pass_s
-    wanted_w = c["idle"] * passes["idle_w"] + active_w
-    power_w = 1 / soft_max(1 / wanted_w, 1 / (HELD_SHARE * passes["limit_w"]), _CAP_SHARPNESS)
-    return Costs(pass_s, 1 - device_s / pass_s, power_w, active_w / wanted_w)
+    operators_j = sum(factors[role] * passes[f"{role}_j"] for role in ROLES)
+    active_j = operators_j + constants["widening_activity"] * passes["widened_j"]
+    active_w = active_j * by_size(constants["decode_activity"], constants["prompt_activity"]) / pass_s
+    uncapped_w = constants["idle"] * passes["idle_w"] + active_w
+    cap_w = HELD_SHARE * passes["limit_w"]
+    power_w = 1 / soft_max(1 / uncapped_w, 1 / cap_w, _CAP_SHARPNESS)  # A smooth minimum.
+    return PassCosts(pass_s, waiting=1 - device_s / pass_s, power_w=power_w, active_share=active_w / uncapped_w)
 
 
-def _with_host(engine: Engine, passes: Passes, device_s: Floats, c: Constants) -> Floats:
-    requests, server, gpus = passes["requests"], passes["server"], passes["gpus"]
-    fixed_s, request_s = engine.scheduler_s or (c["step_s"], c["request_s"])
-    between_s = fixed_s + request_s * requests + _BROADCAST_S * (gpus > 1) * bool(engine.scheduler_s)
+def _with_host(engine: Engine, passes: Passes, device_s: Floats, constants: Constants) -> Floats:
+    """The time of each pass if this engine made it. Launches overlap the GPU's work, and scheduling does not."""
+    requests, gpus = passes["requests"], passes["gpus"]
+    fixed_s, request_s = engine.scheduler_s or (constants["step_s"], constants["request_s"])
+    scheduling_s = fixed_s + request_s * requests
+    if engine.scheduler_s:
+        scheduling_s = scheduling_s + np.where(gpus > 1, _BROADCAST_S, 0.0)
+
     # CUDA graphs hold small passes only, and those with prompts only if the engine mixes them in.
-    launched = passes["eager"] | (passes["tokens"] > engine.graph_tokens)
-    launched |= (passes["decoding"] == 0) & (not engine.mixes_prompts)
-    launch_s = launched * passes["layers"] * (c["engine_layer_s"] if engine.paged else c["pytorch_layer_s"])
-    step_s: Floats = soft_max(device_s, launch_s, 4) + between_s
+    outside_graph = passes["eager"] | (passes["tokens"] > engine.graph_tokens)
+    if not engine.mixes_prompts:
+        outside_graph |= passes["decoding"] == 0
+    layer_launch_s = constants["engine_layer_s" if engine.paged else "pytorch_layer_s"]
+    launch_s = np.where(outside_graph, passes["layers"] * layer_launch_s, 0.0)
+    step_s: Floats = soft_max(device_s, launch_s, _OVERLAP_SHARPNESS) + scheduling_s
+
     if engine.name == "vllm-0.5":
-        front_s: Floats = server * (c["shared_front_request_s"] * requests + c["shared_front_gpu_s"] * gpus)
-        return step_s + front_s
-    return soft_max(step_s, server * requests * c["stream_s"], 4)
+        # Its front end is in the engine's own process, so their times add.
+        front_end_s = constants["shared_front_request_s"] * requests + constants["shared_front_gpu_s"] * gpus
+        return step_s + np.where(passes["server"], front_end_s, 0.0)
+    streaming_s = np.where(passes["server"], requests * constants["stream_s"], 0.0)
+    return soft_max(step_s, streaming_s, _OVERLAP_SHARPNESS)

@@ -1,4 +1,4 @@
-"""The operator models' account of forward passes, before any constant of an engine comes in."""
+"""The operator models' times and energies of forward passes, before any constant of an engine comes in."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from perfscope.core.op_table import ops_table
 from perfscope.core.ops import Elementwise
 from perfscope.models.forecaster import Forecaster
 from perfscope.models.serving.operators import ROLES, operators_of
-from perfscope.models.serving.schedule import Step
+from perfscope.models.serving.schedule import ForwardPass
 from perfscope.models.serving.workload import Workload
 
 _BOOST_J_PER_SM_CYCLE = 1.5e-9
@@ -18,7 +18,9 @@ _WAITING = Elementwise(elements=1, dtype="fp16", timing="eager")
 """A GPU that runs only this draws what it does while it waits for the host."""
 
 
-def forecast_passes(scheduled: Sequence[tuple[Workload, Sequence[Step]]], forecaster: Forecaster) -> pd.DataFrame:
+def forecast_passes(
+    scheduled: Sequence[tuple[Workload, Sequence[ForwardPass]]], forecaster: Forecaster
+) -> pd.DataFrame:
     """One row a step: the number of its ``workload``, and each role's time and energy above idle (``_s``, ``_j``)."""
     passes = [(workload, step) for workload, steps in scheduled for step in steps]
     ops = pd.concat([operators_of(passes), ops_table([_WAITING])], ignore_index=True)
@@ -29,12 +31,19 @@ def forecast_passes(scheduled: Sequence[tuple[Workload, Sequence[Step]]], foreca
     time_s = forecasts.time_s.to_numpy()
 
     def total(values: np.ndarray) -> np.ndarray:
+        """For each pass, the sum over its operators."""
         return np.bincount(step, values * count, len(passes))
 
     active_j = np.maximum(forecasts.power_w.to_numpy() - idle_w, 0) * time_s
     margins = np.log(forecasts.time_high_s / forecasts.time_low_s).to_numpy() / 2
     described = [
-        {"workload": number, **_setting(workload), **step._asdict(), "requests": step.requests, "tokens": step.tokens}
+        {
+            "workload": number,
+            **_workload_columns(workload),
+            **step._asdict(),
+            "requests": step.requests,
+            "tokens": step.tokens,
+        }
         for number, (workload, steps) in enumerate(scheduled)
         for step in steps
     ]
@@ -46,23 +55,24 @@ def forecast_passes(scheduled: Sequence[tuple[Workload, Sequence[Step]]], foreca
         extrapolated_share=total(time_s * forecasts.extrapolated.to_numpy()) / total(time_s),
         extrapolation=_main_reasons(forecasts.extrapolation.to_numpy(object), step, time_s * count, len(passes)),
         idle_w=idle_w,
-        starved=_starved(forecaster.gpu),
+        starved=_power_shortfall(forecaster.gpu),
         limit_w=min(forecaster.gpu.power_limit_w or np.nan, forecaster.setting.power_limit_w or np.inf),
     )
 
 
-def _starved(gpu: Gpu) -> float:
+def _power_shortfall(gpu: Gpu) -> float:
     """From 0 for a card with the power to keep its SMs at their boost clock, to 1 for one with half of that."""
     if not (gpu.sm_count and gpu.boost_clock_hz and gpu.power_limit_w):
         return 0.0
-    return min(max(_BOOST_J_PER_SM_CYCLE * gpu.sm_count * gpu.boost_clock_hz / gpu.power_limit_w - 1, 0), 1)
+    boost_w = _BOOST_J_PER_SM_CYCLE * gpu.sm_count * gpu.boost_clock_hz
+    return min(max(boost_w / gpu.power_limit_w - 1, 0), 1)
 
 
-def _setting(workload: Workload) -> dict[str, str | int]:
+def _workload_columns(workload: Workload) -> dict[str, str | int]:
     return {
         "engine": workload.engine.name,
         "server": workload.load == "server",
-        "streams": workload.batch * (workload.load == "server"),
+        "streams": workload.batch if workload.load == "server" else 0,
         "eager": workload.eager,
         "host_assumed": workload.host_assumed,
         "unmeasured": workload.unmeasured is not None,

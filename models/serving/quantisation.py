@@ -27,7 +27,9 @@ class Quantisation:
     @property
     def measured(self) -> bool:
         """The runs that the constants come from have fp8 models, and models with only their experts in 4 bits."""
-        return self.parts == {"experts"} and self.name == "w4a16" if self.weight_only else self.name == "fp8"
+        if self.weight_only:
+            return self.name == "w4a16" and self.parts == {"experts"}
+        return self.name == "fp8"
 
 
 SCHEMES = {
@@ -93,8 +95,14 @@ def _weight_only(bits: Any) -> str | None:
 
 def _is_ignored(part: Part, entries: list[str], layers: int) -> bool:
     """Whether the entries, which are names or patterns, leave this part alone in most layers."""
-    numbers = [re.search(r"layers\\?\.(\d+)", entry) for entry in entries if _part_of(entry) == part]
-    return None in numbers or 2 * len({number[1] for number in numbers if number}) > layers
+    ignored_layers = set()
+    for entry in entries:
+        if _part_of(entry) == part:
+            one_layer = re.search(r"layers\\?\.(\d+)", entry)
+            if one_layer is None:
+                return True
+            ignored_layers.add(one_layer[1])
+    return len(ignored_layers) > layers / 2
 
 
 def _part_of(entry: str) -> Part | None:

@@ -11,8 +11,8 @@ from perfscope.core.gpu import Gpu
 from perfscope.datasets import gpu_of, load_table
 from perfscope.models.forecaster import Forecaster
 from perfscope.models.serving.engines import engine_named
-from perfscope.models.serving.forecast import Plan
-from perfscope.models.serving.hf_config import architecture_of
+from perfscope.models.serving.forecast import ServingPlan
+from perfscope.models.serving.hf_config import language_model_of
 from perfscope.models.serving.passes import forecast_passes
 from perfscope.models.serving.workload import Workload
 
@@ -28,7 +28,7 @@ def load_runs() -> pd.DataFrame:
 def workload_of(run: Any) -> Workload | None:
     """From a row of `load_runs`; ``None`` if its architecture is refused."""
     try:
-        model = architecture_of(json.loads(run.config), run.model)
+        model = language_model_of(json.loads(run.config), run.model)
     except InputError:
         return None
     lengths = json.loads(run.input_tokens)
@@ -49,7 +49,9 @@ def passes_of(runs: pd.DataFrame, forecaster_of: Callable[[Gpu], Forecaster]) ->
     tables = []
     for name, on_gpu in runs.groupby("gpu"):
         gpu = gpu_of(str(name))
-        plans = {run.Index: Plan.of(workload, gpu) for run in on_gpu.itertuples() if (workload := workload_of(run))}
+        plans = {
+            run.Index: ServingPlan.of(workload, gpu) for run in on_gpu.itertuples() if (workload := workload_of(run))
+        }
         plans = {label: plan for label, plan in plans.items() if plan.infeasible is None}
         if plans:
             table = forecast_passes(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from perfscope.models.runtime.cards import Floats
-from perfscope.models.serving.overheads import Costs, Passes
+from perfscope.models.serving.overheads import PassCosts, Passes
 
 
 class Totals(NamedTuple):
@@ -21,7 +21,7 @@ class Totals(NamedTuple):
 
 
 def totals_of(
-    passes: Passes, costs: Costs, time_margin: Floats | float = 0, power_margin: Floats | float = 0
+    passes: Passes, costs: PassCosts, time_margin: Floats | float = 0, power_margin: Floats | float = 0
 ) -> Totals:
     """The margins move each pass's time and power, in logarithms, to give an end of the intervals.
 

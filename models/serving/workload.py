@@ -1,4 +1,4 @@
-"""What is served, and how."""
+"""An LLM workload: the model, the requests that it serves, and the engine's settings."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -10,8 +10,8 @@ from perfscope.core.errors import InputError
 from perfscope.core.gpu import Gpu
 from perfscope.core.ops import DType, Timing
 from perfscope.models.feasibility import missing_type
-from perfscope.models.serving.architecture import Architecture
 from perfscope.models.serving.engines import DEFAULT_ENGINE, Engine
+from perfscope.models.serving.language_model import LanguageModel
 
 Load = Literal["batch", "server"]
 WideType = Literal["fp32", "tf32", "fp16", "bf16"]
@@ -23,7 +23,7 @@ _GPUS_IN_A_MACHINE = 8
 
 @dataclass(frozen=True, kw_only=True)
 class Workload:
-    model: Architecture
+    model: LanguageModel
     batch: int = 1
     input_tokens: int | tuple[int, ...] = 1024
     """One length for all requests, or one for each."""
@@ -66,6 +66,7 @@ class Workload:
 
     @property
     def wide_type(self) -> DType:
+        """The type of the activations, and of the weights that are not quantised."""
         return self.dtype or self.model.dtype
 
     @property
@@ -87,14 +88,17 @@ class Workload:
     def unmeasured(self) -> str | None:
         """A part of it that no measured run has."""
         stored = self.model.quantisation
-        parts = {
-            "latent attention": self.model.latent is not None,
-            f"{stored and stored.name} weights": stored is not None and not stored.measured,
-            "an fp8 cache": self.cache_type == "fp8",
-            "more than one machine": self.tensor_parallel > _GPUS_IN_A_MACHINE,
-            "batches in plain PyTorch": not self.engine.paged and self.batch > 1,
-        }
-        return next((part for part, used in parts.items() if used), None)
+        if self.model.latent:
+            return "latent attention"
+        if stored and not stored.measured:
+            return f"{stored.name} weights"
+        if self.cache_type == "fp8":
+            return "an fp8 cache"
+        if self.tensor_parallel > _GPUS_IN_A_MACHINE:
+            return "more than one machine"
+        if not self.engine.paged and self.batch > 1:
+            return "batches in plain PyTorch"
+        return None
 
     def as_run_on(self, gpu: Gpu) -> tuple["Workload", list[str]]:
         """With the types that engines fall back to on this card, and a note of each change."""

@@ -17,7 +17,7 @@ from perfscope.core.catalogue import find_gpu
 from perfscope.core.errors import InputError
 from perfscope.core.runfile import save_run
 from perfscope.datasets.own_tables import convert_csv
-from perfscope.models.serving.hf_config import architecture_of
+from perfscope.models.serving.hf_config import language_model_of
 from perfscope.surrogate.candidates import read_candidates
 from perfscope.surrogate.history import read_history
 from perfscope.surrogate.llm.comments import without_comments
@@ -125,7 +125,7 @@ PARSERS = {
     ),
     "measurements": Parser(convert_csv, ["op,gpu,dtype,m,n,k,time_us,power_w\nmatmul,l4,bf16,64,64,64,6.5,71.8\n"]),
     "model": Parser(
-        lambda path: architecture_of(read_config(path.name, path.parent), "model"),
+        lambda path: language_model_of(read_config(path.name, path.parent), "model"),
         [json.dumps(config) for config in (LLAMA_8B, MIXTRAL, DEEPSEEK_LITE)],
         "config.json",
     ),

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from perfscope.core.errors import InputError
-from perfscope.models.serving.hf_config import architecture_of
+from perfscope.models.serving.hf_config import language_model_of
 from perfscope.models.serving.model_types import MODEL_TYPES
 from perfscope.models.serving.quantisation import scheme_of
 from tests.serving.configs import DEEPSEEK_LITE, LLAMA_8B, MIXTRAL
@@ -43,10 +43,10 @@ def test_parameters_match_the_model_that_transformers_builds(model_type):
     matrices = sum(
         tensor.numel() for name, tensor in model.named_parameters() if tensor.dim() > 1 and "bias" not in name
     )
-    read = architecture_of(config.to_dict() | ({"tie_word_embeddings": True} if headless else {}), model_type)
+    read = language_model_of(config.to_dict() | ({"tie_word_embeddings": True} if headless else {}), model_type)
     assert read.parameters == pytest.approx(matrices, rel=1e-4)
     if layer_types := getattr(config, "layer_types", None):
-        unlisted = architecture_of({k: v for k, v in config.to_dict().items() if k != "layer_types"}, model_type)
+        unlisted = language_model_of({k: v for k, v in config.to_dict().items() if k != "layer_types"}, model_type)
         assert unlisted.attention == read.attention
         assert sum(group.layers for group in read.attention if group.window) == 4 - layer_types.count("full_attention")
 
@@ -74,7 +74,7 @@ def published():
     ],
 )
 def test_parameters_match_the_publishers_figures(published, name, billions, active):
-    model = architecture_of(published[name], name)
+    model = language_model_of(published[name], name)
     assert model.parameters / 1e9 == pytest.approx(billions, rel=0.005)
     assert model.active_parameters / 1e9 == pytest.approx(active, rel=0.02)
 
@@ -85,12 +85,12 @@ def test_parameters_match_the_publishers_figures(published, name, billions, acti
 )
 def test_hybrid_and_sparse_models_are_refused_by_name(published, name, called):
     with pytest.raises(InputError, match=f"does not model the architecture {called}"):
-        architecture_of(published[name], name)
+        language_model_of(published[name], name)
 
 
 def test_published_quantisations(published):
     def read(name):
-        scheme = architecture_of(published[name], name).quantisation
+        scheme = language_model_of(published[name], name).quantisation
         return scheme.name, sorted(scheme.parts), scheme.fp8_cache
 
     assert read("Qwen3-32B-FP8") == ("fp8", ["attention", "experts", "mlp"], False)
@@ -140,12 +140,12 @@ def test_weight_only_is_told_from_narrow_arithmetic(config, name):
 )
 def test_what_is_not_understood_is_refused(change, said):
     with pytest.raises(InputError, match=f"^my-model: .*{said}"):
-        architecture_of(LLAMA_8B | change, "my-model")
+        language_model_of(LLAMA_8B | change, "my-model")
 
 
 def test_a_nested_config_takes_its_types_defaults_and_notes_the_encoder():
     text = {"model_type": "gemma3_text", "hidden_size": 2560, "intermediate_size": 10240, "num_hidden_layers": 34}
-    model = architecture_of({"text_config": text | {"sliding_window": 1024}, "vision_config": {}}, "gemma-3-4b")
+    model = language_model_of({"text_config": text | {"sliding_window": 1024}, "vision_config": {}}, "gemma-3-4b")
     assert model.parameters / 1e9 == pytest.approx(3.88, abs=0.01)
     assert model.attention == ((29, 4, 1024), (5, 4, 0))
     assert "image" in model.notes[0]
@@ -153,7 +153,7 @@ def test_a_nested_config_takes_its_types_defaults_and_notes_the_encoder():
 
 def test_key_heads_may_differ_by_layer():
     config = LLAMA_8B | {"model_type": "deci", "num_key_value_heads_per_layer": [4] * 10 + [2] * 22}
-    assert architecture_of(config, "deci").attention == ((10, 4, 0), (22, 2, 0))
+    assert language_model_of(config, "deci").attention == ((10, 4, 0), (22, 2, 0))
 
 
 ODD = st.sampled_from([None, True, 0, -1, 3, 2.5, float("nan"), float("inf"), 10**30, "x", [], [[]], {}, {"a": []}])
@@ -164,7 +164,7 @@ KEYS = sorted({*DEEPSEEK_LITE, *MIXTRAL, "architectures", "layer_types", "text_c
 @settings(max_examples=300, deadline=None)
 def test_any_damage_gives_a_model_or_a_message(config, damage):
     try:
-        assert architecture_of(config | damage, "m").parameters > 0
+        assert language_model_of(config | damage, "m").parameters > 0
     except InputError as error:
         assert str(error).startswith("m: ")
 

@@ -9,7 +9,7 @@ from perfscope.core.errors import UnavailableError
 from perfscope.models.evaluation.serving import GPU_FOLDS, PIPEWEAVES_UNSEEN, suite
 from perfscope.models.forecaster import Forecaster
 from perfscope.models.serving.constants import ServingModel
-from perfscope.models.serving.fit import FIGURES, Sample, fit_constants
+from perfscope.models.serving.fit import FIGURES, MeasuredRuns, fit_constants
 from perfscope.models.serving.overheads import costs_of
 from perfscope.models.serving.runs import load_runs, passes_of, workload_of
 from perfscope.models.serving.totals import totals_of
@@ -53,16 +53,16 @@ def test_recorded_sizes_give_the_parameter_counts_in_the_models_names(runs):
 
 def test_the_fit_finds_constants_that_made_the_runs(runs):
     some = runs.iloc[::3]
-    sample = Sample.of(some, passes_of(some, Forecaster))
+    sample = MeasuredRuns.of(some, passes_of(some, Forecaster))
     truth = fit_constants(sample) | {"shared_front_gpu_s": 2e-3, "decode_projections": 1.2}
     made = sample.figures(totals_of(sample.passes, costs_of(sample.passes, truth)), truth)
-    found = fit_constants(Sample(sample.runs.assign(**dict(zip(FIGURES, made.T, strict=True))), sample.passes))
+    found = fit_constants(MeasuredRuns(sample.runs.assign(**dict(zip(FIGURES, made.T, strict=True))), sample.passes))
     assert found["shared_front_gpu_s"] == pytest.approx(2e-3, rel=0.1)
     assert found["decode_projections"] == pytest.approx(1.2, rel=0.05)
 
 
 def test_the_shipped_constants_suit_the_shipped_operator_models(runs):
-    sample, model = Sample.of(runs, passes_of(runs, Forecaster)), ServingModel.load()
+    sample, model = MeasuredRuns.of(runs, passes_of(runs, Forecaster)), ServingModel.load()
     totals = totals_of(sample.passes, costs_of(sample.passes, model.constants))
     for figure in ("time_s", "itl_s", "power_w"):
         assert np.nanmedian(getattr(totals, figure) / sample.runs[figure]) == pytest.approx(1, abs=0.05)

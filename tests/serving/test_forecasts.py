@@ -11,7 +11,7 @@ from perfscope.models.forecaster import Setting
 from perfscope.models.serving import memory
 from perfscope.models.serving.engines import ENGINES, engine_named
 from perfscope.models.serving.operators import operators_of
-from perfscope.models.serving.schedule import Step, schedule_of
+from perfscope.models.serving.schedule import ForwardPass, schedule_of
 from tests.serving.configs import DEEPSEEK_LITE, LLAMA_8B, LLAMA_70B, MIXTRAL, forecast, forecasts, workload
 
 H100 = find_gpu("h100-sxm")
@@ -28,7 +28,7 @@ def rises(numbers):
 @pytest.mark.parametrize("config", [LLAMA_8B, MIXTRAL, DEEPSEEK_LITE])
 def test_a_pass_does_two_flops_for_each_active_weight(config):
     one = workload(config)
-    ops = operators_of([(one, Step(1, decoding=1, context=1))])
+    ops = operators_of([(one, ForwardPass(1, decoding=1, context=1))])
     weights = ops[ops.role.isin(["projections", "experts"])]
     looked_up = one.model.vocabulary * one.model.hidden
     assert (weights.flops * weights["count"]).sum() == 2 * (one.model.active_parameters - looked_up)
@@ -205,7 +205,7 @@ def test_bad_fields_are_named(fields, said):
 
 def test_a_sliding_window_limits_the_attention_of_prompts_and_of_decoding():
     one = workload(LLAMA_8B | {"model_type": "mistral", "sliding_window": 512})
-    ops = operators_of([(one, Step(1, decoding=1, context=4096, prompt_tokens=4096, prompt_length=4096))])
+    ops = operators_of([(one, ForwardPass(1, decoding=1, context=4096, prompt_tokens=4096, prompt_length=4096))])
     attention = ops[ops.op == "attention"]
     pairs = attention.flops / (4 * attention.heads * attention.head_dim)
     assert sorted(pairs) == [512, sum(min(position + 1, 512) for position in range(4096))]

@@ -7,6 +7,8 @@ from perfscope.models.serving.quantisation import Part, Quantisation
 
 
 class AttentionLayers(NamedTuple):
+    """The layers whose attention is alike."""
+
     layers: int
     kv_heads: int
     window: int = 0
@@ -14,6 +16,8 @@ class AttentionLayers(NamedTuple):
 
 
 class Experts(NamedTuple):
+    """The mixture-of-experts layers, which send each token through ``top_k`` of ``total`` MLPs."""
+
     layers: int
     total: int
     top_k: int
@@ -43,7 +47,7 @@ class Projection(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Architecture:
+class LanguageModel:
     name: str
     model_type: str
     hidden: int
@@ -88,17 +92,25 @@ class Architecture:
         """Those that one token passes through."""
         if self.experts is None:
             return self.parameters
-        return self.parameters - self.expert_parameters // self.experts.total * (
-            self.experts.total - self.experts.top_k
-        )
+        unused_experts = self.experts.total - self.experts.top_k
+        return self.parameters - self.expert_parameters // self.experts.total * unused_experts
 
     @property
     def expert_parameters(self) -> int:
-        return 3 * self.experts.layers * self.experts.total * self.experts.width * self.hidden if self.experts else 0
+        """Of the routed experts. Each has three matrices: gate, up and down."""
+        if self.experts is None:
+            return 0
+        return 3 * self.experts.layers * self.experts.total * self.experts.width * self.hidden
 
     @property
     def embedding_parameters(self) -> int:
-        return ((2 - self.tied) * self.vocabulary + self.learned_positions) * self.hidden
+        vocabulary_tables = 1 if self.tied else 2
+        return (vocabulary_tables * self.vocabulary + self.learned_positions) * self.hidden
+
+    @property
+    def mlp_branches(self) -> int:
+        """How many projections an MLP starts with: up, and in a gated one the gate as well."""
+        return 2 if self.gated else 1
 
     def splits_across(self, gpus: int) -> bool:
         """Engines give each GPU whole heads, and copy key heads only if there are too few to share out."""
@@ -109,38 +121,38 @@ class Architecture:
         """The elements that one of these layers keeps on each GPU."""
         if self.latent:
             return self.latent.kv_rank + self.latent.rope_dim
-        return 2 * share(group.kv_heads, gpus) * self.head_dim
+        return 2 * per_gpu(group.kv_heads, gpus) * self.head_dim
 
     def projections(self, gpus: int) -> list[Projection]:
         """The layers' matrices on one of ``gpus`` GPUs, fused as engines fuse them, without the routed experts."""
         found = self._attention_projections(gpus)
         mlps = [(self.dense_layers, self.mlp_width)]
         if self.experts:
-            found.append(Projection(None, self.experts.layers, self.hidden, self.experts.total))
+            router = Projection(None, self.experts.layers, self.hidden, self.experts.total)
+            found.append(router)
             mlps.append((self.experts.layers, self.experts.shared_width))
         for layers, width in mlps:
-            found.append(Projection("mlp", layers, self.hidden, (1 + self.gated) * share(width, gpus)))
-            found.append(Projection("mlp", layers, share(width, gpus), self.hidden))
+            found.append(Projection("mlp", layers, self.hidden, self.mlp_branches * per_gpu(width, gpus)))
+            found.append(Projection("mlp", layers, per_gpu(width, gpus), self.hidden))
         return [one for one in found if one.layers and one.inputs and one.outputs]
 
     def _attention_projections(self, gpus: int) -> list[Projection]:
-        heads = share(self.heads, gpus)
+        heads = per_gpu(self.heads, gpus)
         queries = heads * self.head_dim
         if (latent := self.latent) is None:
-            fused = [
+            fused_qkv = [
                 Projection("attention", group.layers, self.hidden, queries + self.cached_per_token(group, gpus))
                 for group in self.attention
             ]
-            return [*fused, Projection("attention", self.layers, queries, self.hidden)]
-        shapes = [
-            (self.hidden, latent.query_rank + latent.kv_rank + latent.rope_dim),
-            (latent.query_rank or self.hidden, queries),
-            (latent.kv_rank, heads * (self.head_dim - latent.rope_dim + latent.value_dim)),
-            (heads * latent.value_dim, self.hidden),
-        ]
+            return [*fused_qkv, Projection("attention", self.layers, queries, self.hidden)]
+        compress = (self.hidden, latent.query_rank + latent.kv_rank + latent.rope_dim)
+        expand_queries = (latent.query_rank or self.hidden, queries)
+        expand_keys_and_values = (latent.kv_rank, heads * (self.head_dim - latent.rope_dim + latent.value_dim))
+        output = (heads * latent.value_dim, self.hidden)
+        shapes = (compress, expand_queries, expand_keys_and_values, output)
         return [Projection("attention", self.layers, *shape) for shape in shapes]
 
 
-def share(size: int, gpus: int) -> int:
+def per_gpu(size: int, gpus: int) -> int:
     """One GPU's part, rounded up."""
     return -(-size // gpus)
