@@ -7,7 +7,7 @@ import tempfile
 from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urljoin, urlsplit
 
 from perfscope import __version__
@@ -15,6 +15,9 @@ from perfscope.core.errors import InputError, UnavailableError, os_reason
 from perfscope.datasets.copies import DAMAGE, MAX_ARCHIVE_BYTES, member_of
 from perfscope.datasets.extracts import CACHE_SUFFIX, extract_of
 from perfscope.datasets.manifest import PinnedFile
+
+if TYPE_CHECKING:
+    from requests import HTTPError
 
 REPOSITORIES = "https://raw.githubusercontent.com"
 PACKAGE_INDEX = "https://pypi.org"
@@ -89,7 +92,7 @@ def _get(url: str, limit_bytes: int) -> bytes:
             files = pooch.Pooch(Path(scratch), "", {"file": None}, {"file": url}, retry_if_failed=RETRIES)
             return Path(files.fetch("file", downloader=_LimitedDownloader(limit_bytes))).read_bytes()
     except requests.HTTPError as error:
-        raise _refusal(url, error.response.status_code) from error
+        raise _refusal(url, error) from error
     except (requests.ConnectionError, requests.Timeout) as error:
         raise UnreachableError(
             f"cannot reach {urlsplit(url).netloc}: {_first_cause(error)}. "
@@ -118,9 +121,9 @@ class _LimitedDownloader:
             with suppress(_TooLong):
                 pooch.HTTPDownloader(chunk_size=1 << 16, timeout=TIMEOUT_S, headers=_HEADERS)(url, answer, files)
         except requests.HTTPError as error:
-            if error.response.status_code in _PASSING_STATUSES:
+            if _status(error) in _PASSING_STATUSES:
                 raise
-            raise _refusal(url, error.response.status_code) from error
+            raise _refusal(url, error) from error
         Path(output_file).write_bytes(answer.getbuffer())
 
 
@@ -139,8 +142,12 @@ class _LimitedBuffer(BytesIO):
         return super().write(chunk)
 
 
-def _refusal(url: str, status: int) -> UnavailableError:
-    return UnavailableError(f"{url}: the server answered with status {status}. {_WAYS_ROUND}")
+def _status(error: "HTTPError") -> int | None:
+    return None if error.response is None else error.response.status_code
+
+
+def _refusal(url: str, error: "HTTPError") -> UnavailableError:
+    return UnavailableError(f"{url}: the server answered with status {_status(error)}. {_WAYS_ROUND}")
 
 
 def _first_cause(error: BaseException) -> str:

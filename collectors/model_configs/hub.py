@@ -26,7 +26,7 @@ def download_file(model: str, name: str, max_bytes: int) -> bytes | None:
     The user's cache is left as it is: it may be read-only, and a config in it would be taken as current for ever.
     """
     try:
-        # Asking first keeps the limit, and fails at once where a download would retry for half a minute.
+        # Asking first keeps the limit, and fails at once where a download would retry for over 20 s.
         size_bytes = get_hf_file_metadata(hf_hub_url(model, name)).size
         if size_bytes is not None and size_bytes > max_bytes:
             raise InputError(f"{model}/{name} is over {max_bytes >> 20} MB. Check the name, {WAY_ROUND}")
