@@ -23,6 +23,7 @@ from perfscope.surrogate.ledger import (
 from perfscope.surrogate.store import SearchFile
 
 if TYPE_CHECKING:
+    from perfscope.surrogate.ranked import RankedCandidate
     from perfscope.surrogate.search import Surrogate
 
 
