@@ -86,7 +86,7 @@ def _launch_slips(launch: Launch, counts: Counts, shared_bytes: int) -> Iterator
             f"It reaches byte {counts.shared_reach_bytes:,} of shared memory, and is given {shared_bytes:,}. "
             "Give its dynamic shared memory (--shared-bytes, or shared_bytes), or check its indices."
         )
-    if counts.strays:
+    if counts.misses_buffers:
         yield "It reaches memory that is in no buffer. Give ptr, not a number, for each pointer."
     if "ptr" in launch.args and not requests:
         yield "No thread reads or writes a buffer. Check the arguments' order, and that each fits its type."

@@ -15,7 +15,7 @@ class NotModelledError(PerfscopeError):
     """The emulation abstains: the kernel uses something that it does not model, or does not end."""
 
 
-class Work(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class ExecutedWork(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Totals for the launch, or for one source line of it. Instructions and requests count once per warp."""
 
     instructions: float = 0
@@ -113,8 +113,8 @@ class Counts(msgspec.Struct, frozen=True, kw_only=True):
     blocks: int
     warps: int
     """Of the whole launch."""
-    total: Work
-    lines: dict[int, Work] = {}
+    total: ExecutedWork
+    lines: dict[int, ExecutedWork] = {}
     """By line of the kernel's source file, or of the PTX itself where that has no line information."""
     tensor_flops: dict[str, float] = {}
     """By the inputs' type: fp16, bf16, tf32, fp64, fp8, int8, int4..."""
@@ -129,8 +129,8 @@ class Counts(msgspec.Struct, frozen=True, kw_only=True):
     """How often a block reads the average byte of a wave's footprint, in the buffers that it reads a few times."""
     shared_reach_bytes: int = 0
     """The end of the furthest shared access whose address does not depend on data."""
-    strays: bool = False
-    """Such an access to global memory lies in no buffer."""
+    misses_buffers: bool = False
+    """A global access whose address does not depend on data lies in no buffer."""
     hottest_atomic: float = 0
     """Global atomic operations of the launch on the busiest address. They take turns."""
     imbalance: float = 1

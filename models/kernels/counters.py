@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from perfscope.collectors.source.counts import Work
+from perfscope.collectors.source.counts import ExecutedWork
 from perfscope.collectors.source.job import Analysis, Launch
 from perfscope.core.gpu import PRECISIONS, Gpu
 from perfscope.core.run import Device, Run, RunInfo
@@ -13,7 +13,7 @@ from perfscope.models.kernels.forecast import KernelForecast
 from perfscope.models.kernels.machine import SECTOR
 from perfscope.models.kernels.timing import ARITHMETIC
 
-_WASTE: dict[str, Callable[[Work], float]] = {
+_WASTE: dict[str, Callable[[ExecutedWork], float]] = {
     "uncoalesced_access": lambda work: _sectors(work) - _ideal_sectors(work),
     "bank_conflicts": lambda work: work.shared_wavefronts - work.shared_ideal_wavefronts,
     "fp64": lambda work: work.fp64_instructions,
@@ -113,9 +113,9 @@ def run_of(name: str, launch: Launch, forecast: KernelForecast, gpu: Gpu) -> Run
     )
 
 
-def _sectors(work: Work) -> float:
+def _sectors(work: ExecutedWork) -> float:
     return work.global_load_sectors + work.global_store_sectors
 
 
-def _ideal_sectors(work: Work) -> float:
+def _ideal_sectors(work: ExecutedWork) -> float:
     return work.global_load_ideal_sectors + work.global_store_ideal_sectors

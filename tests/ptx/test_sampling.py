@@ -2,7 +2,7 @@
 
 import pytest
 
-from perfscope.collectors.source.ptx.sampling import Sampler
+from perfscope.collectors.source.ptx.sampling import BlockSampler
 from tests.ptx.support import P, grave, launch
 
 CASES = [
@@ -72,6 +72,6 @@ def test_what_a_sample_cannot_settle_is_doubted(case):
 
 @pytest.mark.parametrize("grid", [(1, 1, 1), (33, 1, 1), (7, 5, 3), (1000, 2, 1), (2**31 - 1, 65_535, 65_535)])
 def test_weights_add_up_to_the_grid(grid):
-    sample = Sampler(grid, lambda blocks: blocks[:, 0] % 3 == 1).draw(32)
+    sample = BlockSampler(grid, lambda blocks: blocks[:, 0] % 3 == 1).draw(32)
     assert sample.weights.sum() == pytest.approx(grid[0] * grid[1] * grid[2])
     assert ((sample.blocks >= 0) & (sample.blocks < grid)).all()

@@ -1,17 +1,26 @@
-"""A launch's arguments in the kernel's parameters. A structure takes one argument for each of its fields."""
+"""Gives each parameter of a kernel its value from the launch's arguments.
+
+A structure that is passed by value takes one argument for each of its fields. PTX keeps only its size and the offsets
+that are read, so its layout is searched for by C's rules of alignment, and must be the only one that fits.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from perfscope.collectors.source.counts import NotModelledError
-from perfscope.collectors.source.ptx.regions import buffer_address
+from perfscope.collectors.source.ptx.address_space import buffer_address
 from perfscope.collectors.source.ptx.syntax import Function, Instruction, Variable, bits_of
-from perfscope.collectors.source.ptx.values import Array, uniform
+from perfscope.collectors.source.ptx.values import Array, round_up, uniform
 from perfscope.core.candidate import Argument
 from perfscope.core.errors import InputError
 
 _MAX_FIELDS = 128
+_MAX_SCRATCH_POINTERS = 2
+"""Triton appends up to this many pointers to scratch memory, which its users never see."""
+_SCALAR_SIZES = (1, 2, 4, 8)
+_UNREAD_SIZES_TO_TRY = ((4,), (4, 8), _SCALAR_SIZES)
+"""The sizes that fields may have if the kernel never reads them, from the likeliest guess to the loosest."""
 _Fields = Mapping[int, str]
 """The types that the kernel reads from a parameter, by offset."""
 _Placing = tuple[tuple[Variable, int], ...]
@@ -21,16 +30,15 @@ _Placing = tuple[tuple[Variable, int], ...]
 def bind(entry: Function, instructions: Sequence[Instruction], args: Sequence[Argument]) -> dict[str, Array]:
     """Values by the names that inlining gives to parameters: the name, a plus and the offset."""
     parameters = entry.parameters
-    # Triton appends up to two pointers to scratch memory, which its users never see.
-    hidden = parameters[len(args) :]
-    if entry.required_block and len(hidden) <= 2 and all(parameter.is_pointer for parameter in hidden):
-        args = [*args]
-        for _ in hidden:
-            args.append("ptr")
+    not_given = parameters[len(args) :]
+    may_be_triton = bool(entry.required_block)
+    if may_be_triton and len(not_given) <= _MAX_SCRATCH_POINTERS and all(each.is_pointer for each in not_given):
+        scratch: list[Argument] = ["ptr"] * len(not_given)
+        args = [*args, *scratch]
     if any(map(_is_structure, parameters)):
         placing = _place(parameters, _read_fields(instructions), args)
     elif len(args) == len(parameters):
-        placing = tuple((_field(p, 0, p.type), n) for n, p in enumerate(parameters))
+        placing = tuple((_field(parameter, 0, parameter.type), n) for n, parameter in enumerate(parameters))
     else:
         kinds = ", ".join(parameter.type for parameter in parameters) or "none"
         raise InputError(
@@ -41,6 +49,7 @@ def bind(entry: Function, instructions: Sequence[Instruction], args: Sequence[Ar
 
 
 def _is_structure(parameter: Variable) -> bool:
+    """PTX declares a structure as an array of bytes."""
     return parameter.type == "b8"
 
 
@@ -49,26 +58,23 @@ def _field(parameter: Variable, offset: int, kind: str) -> Variable:
 
 
 def _read_fields(instructions: Sequence[Instruction]) -> dict[str, dict[int, str]]:
+    """For each parameter, the types that the kernel reads from it, by offset."""
     fields: dict[str, dict[int, str]] = defaultdict(dict)
-    for step in instructions:
-        name, _, offset = step.sources[0].rpartition("+") if step.op == "mov" and step.sources else ("", "", "")
-        if offset.isdecimal():  # Halves are read as unsigned.
-            fields[name][int(offset)] = "b16" if step.type == "u16" else step.type
+    for instruction in instructions:
+        if instruction.op == "mov" and instruction.sources:
+            name, _, offset = instruction.sources[0].rpartition("+")
+            if offset.isdecimal():
+                may_be_half = instruction.type == "u16"
+                fields[name][int(offset)] = "b16" if may_be_half else instruction.type
     return fields
 
 
 def _place(parameters: Sequence[Variable], fields: Mapping[str, _Fields], args: Sequence[Argument]) -> _Placing:
-    """PTX gives only a structure's size and the fields that are read, so look for the one layout that fits."""
+    """The one way to spread the arguments over the parameters and their fields."""
     found: set[_Placing] = set()
-    for sizes in ((4,), (4, 8), (1, 2, 4, 8)) if len(args) <= _MAX_FIELDS else ():
-        ways: dict[int, set[_Placing]] = {0: {()}}
-        for parameter in parameters:
-            earlier, ways = ways, defaultdict(set)
-            for first, placings in earlier.items():
-                for after, own in _layouts(parameter, fields.get(parameter.name, {}), args, first, sizes):
-                    _keep(ways[after], (placing + own for placing in placings))
-        if found := ways.get(len(args), set()):
-            break
+    if len(args) <= _MAX_FIELDS:
+        attempts = (_placings(parameters, fields, args, sizes) for sizes in _UNREAD_SIZES_TO_TRY)
+        found = next(filter(None, attempts), set())
     if len(found) != 1:
         problem = "fit its fields in several ways" if found else "do not fit its fields"
         raise NotModelledError(
@@ -78,51 +84,69 @@ def _place(parameters: Sequence[Variable], fields: Mapping[str, _Fields], args: 
     return found.pop()
 
 
+def _placings(
+    parameters: Sequence[Variable], fields: Mapping[str, _Fields], args: Sequence[Argument], unread: tuple[int, ...]
+) -> set[_Placing]:
+    """Up to two ways to use all the arguments, if each number that is not read has one of the ``unread`` sizes."""
+    by_arguments_used: dict[int, set[_Placing]] = {0: {()}}
+    for parameter in parameters:
+        earlier, by_arguments_used = by_arguments_used, defaultdict(set)
+        for first, placings in earlier.items():
+            for used, own in _layouts(parameter, fields.get(parameter.name, {}), args, first, unread):
+                _keep_two(by_arguments_used[used], (placing + own for placing in placings))
+    return by_arguments_used.get(len(args), set())
+
+
 def _layouts(
-    parameter: Variable, fields: _Fields, args: Sequence[Argument], first: int, sizes: tuple[int, ...]
+    parameter: Variable, fields: _Fields, args: Sequence[Argument], first: int, unread: tuple[int, ...]
 ) -> Iterator[tuple[int, _Placing]]:
-    """Ways to fill a parameter by C's rules, each with the next argument. Unread numbers have one of ``sizes``."""
+    """Ways to fill one parameter from argument ``first`` on, each with the number of the argument that comes next."""
     if not _is_structure(parameter):
         yield first + 1, ((_field(parameter, 0, parameter.type), first),)
         return
     if parameter.size_bytes == 1 and not fields:  # An empty functor, which may have been given a number.
         yield from ((first, ()), (first + 1, ()))
         return
-    ends: dict[int, set[_Placing]] = {0: {()}}
+    # A layout is complete once it covers every field that is read, and leaves only padding.
+    last_byte_to_cover = max([parameter.size_bytes - parameter.alignment, *fields])
+    by_bytes_filled: dict[int, set[_Placing]] = {0: {()}}
     for n in range(first, len(args)):
-        earlier, ends = ends, defaultdict(set)
+        earlier, by_bytes_filled = by_bytes_filled, defaultdict(set)
         is_number = isinstance(args[n], int | float)
-        for end, placings in earlier.items():
-            for size in (1, 2, 4, 8) if is_number else (8,):
-                start = -(-end // size) * size
-                met = [offset for offset in fields if end <= offset < start + size]
-                if start + size > parameter.size_bytes or size > parameter.alignment:
+        for filled, placings in earlier.items():
+            for size in _SCALAR_SIZES if is_number else (8,):
+                start = round_up(filled, size)
+                end = start + size
+                if end > parameter.size_bytes or size > parameter.alignment:
                     continue
-                if met == [start] and bits_of(fields[start]) == 8 * size:
+                read_offsets = [offset for offset in fields if filled <= offset < end]
+                if read_offsets == [start] and bits_of(fields[start]) == 8 * size:
                     own = _field(parameter, start, fields[start]), n
-                    _keep(ends[start + size], ((*placing, own) for placing in placings))
-                elif not met and (size in sizes or not is_number):
-                    _keep(ends[start + size], iter(placings))
-        for end, placings in ends.items():
-            if end > max([parameter.size_bytes - parameter.alignment, *fields]):
+                    _keep_two(by_bytes_filled[end], ((*placing, own) for placing in placings))
+                elif not read_offsets and (size in unread or not is_number):
+                    _keep_two(by_bytes_filled[end], iter(placings))
+        for filled, placings in by_bytes_filled.items():
+            if filled > last_byte_to_cover:
                 yield from ((n + 1, placing) for placing in placings)
 
 
-def _keep(kept: set[_Placing], placings: Iterator[_Placing]) -> None:
-    """Two are enough to show that there is a choice."""
+def _keep_two(kept: set[_Placing], placings: Iterator[_Placing]) -> None:
+    """Two are enough to show that the layout is ambiguous."""
     kept.update(placing for placing in placings if len(kept) < 2)
 
 
 def _value(n: int, field: Variable, value: Argument) -> Array:
+    """Argument ``n`` as the bits of its field. A buffer becomes its address."""
     size, kind = field.size_bytes, field.type
-    if size not in (1, 2, 4, 8):
+    if size not in _SCALAR_SIZES:
         raise NotModelledError(f"Argument {n + 1} has the type {kind}, which is not modelled.")
     if not isinstance(value, int | float):
         if size != 8 or kind == "f64":
             raise InputError(f"Argument {n + 1} is a scalar ({kind}), not a buffer. Give a number for it.")
         return uniform(buffer_address(n), "i8")
-    as_bits = isinstance(value, float) and kind[0] == "b"
-    if abs(value) < 2**1000 and size > 1 and (kind[0] == "f" or as_bits):
+    is_float = kind[0] == "f" or (kind[0] == "b" and isinstance(value, float))
+    fits_a_double = abs(value) < 2**1000
+    if is_float and fits_a_double and size > 1:
         return uniform(value, f"f{size}")
     if not -(2 ** (8 * size - 1)) <= value < 2 ** (8 * size) or value != int(value):
         raise InputError(

@@ -1,12 +1,17 @@
-"""What the emulation had to assume, and how much of the kernel's work rests on it."""
+"""Lists what the emulation had to assume: about branches and addresses that depend on data, and about its sample.
+
+A doubt weighs much if the instructions that it touches make up a large share of some kind of the kernel's work.
+"""
 
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from perfscope.collectors.source.counts import Doubt, DoubtKind
-from perfscope.collectors.source.ptx.flow import Block, Loop
-from perfscope.collectors.source.ptx.machine import ASSUMED_TRIPS, Machine, is_failure, retries
+from perfscope.collectors.source.ptx.flow import BasicBlock, Loop
+from perfscope.collectors.source.ptx.interpreter import ASSUMED_TRIPS, Interpreter, is_failure, is_retry_loop
+from perfscope.collectors.source.ptx.program import PtxProgram
 from perfscope.collectors.source.ptx.syntax import Instruction
-from perfscope.collectors.source.ptx.totals import Totals
+from perfscope.collectors.source.ptx.totals import LaunchTotals
 
 _MEASURES = (
     ("instructions",),
@@ -15,115 +20,150 @@ _MEASURES = (
     ("shared_wavefronts",),
     ("fp64_instructions",),
 )
-_LARGE_SHARE = 0.25
-_SHORT_SIDES = 50
-_RARE = 0.03
+"""The kinds of work, each a sum of counts, of which a doubt's share is taken."""
+_MEMORY_COST = ("global_load_sectors", "global_store_sectors", "shared_wavefronts")
+_IDEAL_MEMORY_COST = ("global_load_ideal_sectors", "global_store_ideal_sectors", "shared_ideal_wavefronts")
+_LARGE_SHARE, _LARGE_SHARE_IF_UNKNOWN = 0.25, 0.02
+_SCATTERED_OVER_IDEAL = 1.3
+_SHORT_BRANCH_INSTRUCTIONS = 50
+_RARE_SHARE_OF_ITERATIONS = 0.03
 _NOTABLE_ERROR, _LARGE_ERROR = 0.03, 0.15
-_Found = tuple[DoubtKind, str, int, bool]
+_NO_LINE = 0
 
 
-def find_doubts(machine: Machine, totals: Totals, uneven: set[Instruction]) -> tuple[Doubt, ...]:
+class _Assumption(NamedTuple):
+    kind: DoubtKind
+    message: str
+    line: int
+    matters: bool
+
+
+def find_doubts(interpreter: Interpreter, totals: LaunchTotals, uneven: set[Instruction]) -> tuple[Doubt, ...]:
     """One for each line and cause, the weighty ones first. ``uneven`` accesses have estimated footprints."""
-    weights: dict[tuple[DoubtKind, str, int], bool] = {}
-    for kind, message, line, high in (
-        *_control(machine, totals),
-        *_steps(machine, totals),
-        *_sampling(machine, totals, uneven),
+    matters_anywhere: dict[tuple[DoubtKind, str, int], bool] = {}
+    for kind, message, line, matters in (
+        *_about_branches(interpreter, totals),
+        *_about_instructions(interpreter.program, totals),
+        *_about_sampling(interpreter, totals, uneven),
     ):
-        weights[kind, message, line] = high or weights.get((kind, message, line), False)
+        cause = kind, message, line
+        matters_anywhere[cause] = matters or matters_anywhere.get(cause, False)
     doubts = (
-        Doubt(kind=kind, message=message, line=line or None, weight="high" if high else "low")
-        for (kind, message, line), high in weights.items()
+        Doubt(kind=kind, message=message, line=line or None, weight="high" if matters else "low")
+        for (kind, message, line), matters in matters_anywhere.items()
     )
-    return tuple(sorted(doubts, key=lambda doubt: (doubt.weight == "low", doubt.line or 0)))
+    return tuple(sorted(doubts, key=lambda doubt: (doubt.weight == "low", doubt.line or _NO_LINE)))
 
 
-def _sum(totals: Totals, steps: Iterable[Instruction], names: tuple[str, ...]) -> float:
-    return sum(totals.steps[step].get(name, 0) for step in steps if step in totals.steps for name in names)
-
-
-def _matters(totals: Totals, steps: set[Instruction]) -> bool:
-    return bool(steps) and any(
-        _sum(totals, steps, names) > _LARGE_SHARE * _sum(totals, totals.steps, names) for names in _MEASURES
+def _sum(totals: LaunchTotals, instructions: Iterable[Instruction], names: tuple[str, ...]) -> float:
+    counted = totals.by_instruction
+    return sum(
+        counted[instruction].get(name, 0) for instruction in instructions if instruction in counted for name in names
     )
 
 
-def _control(machine: Machine, totals: Totals) -> Iterator[_Found]:
-    program = machine.program
+def _has_large_share(totals: LaunchTotals, instructions: set[Instruction], names: tuple[str, ...]) -> bool:
+    return _sum(totals, instructions, names) > _LARGE_SHARE * _sum(totals, totals.by_instruction, names)
+
+
+def _matters(totals: LaunchTotals, instructions: set[Instruction]) -> bool:
+    return bool(instructions) and any(_has_large_share(totals, instructions, names) for names in _MEASURES)
+
+
+def _about_branches(interpreter: Interpreter, totals: LaunchTotals) -> Iterator[_Assumption]:
+    program = interpreter.program
     forks = [
-        block for block in program.regions if block in machine.tallies and not any(map(is_failure, block.successors))
+        block
+        for block in program.data_branches
+        if block in interpreter.tallies and not any(map(is_failure, block.successors))
     ]
-    guarded = [step for step in totals.steps if step.guard in program.unknown and step in program.accesses]
-    decided = {step for fork in forks for block in program.regions[fork] for step in block.instructions}
-    # A few instructions of arithmetic either way, as inside tanh or erf, cost a warp the same whatever the data.
-    looping = any(len(block.loops) > len(fork.loops) for fork in forks for block in program.regions[fork])
-    slight = len(decided) < _SHORT_SIDES * len(forks) and decided.isdisjoint(program.accesses) and not looping
-    high = _matters(totals, set(guarded) if slight else decided.union(guarded))
-    for step in guarded:
-        yield "branch", "Data decides whether this access is made. It is counted as made.", step.line, high
+    guarded = [
+        instruction
+        for instruction in totals.by_instruction
+        if instruction.guard in program.from_data and instruction in program.accesses
+    ]
+    matters = _matters(totals, _costly_sides(program, forks).union(guarded))
+    for instruction in guarded:
+        message = "Data decides whether this access is made. It is counted as made."
+        yield _Assumption("branch", message, instruction.line, matters)
     for fork in forks:
         line = fork.instructions[-1].line
-        if not fork.leaves_loop:
-            yield "branch", "A branch depends on data. Both sides are counted in full.", line, high
-        elif machine.shapes[fork.loops[-1]].counted:
-            large = _matters(totals, set(fork.loops[-1].instructions()))
-            yield "branch", "Data can end this loop early. It is counted as running to its end.", line, large
-        elif retries(fork.loops[-1]):
-            yield "branch", "A compare-and-swap is repeated until it succeeds. One try is counted.", line, True
+        if fork.leaves_loop:
+            yield _about_loop_exit(interpreter, totals, fork.loops[-1], line)
         else:
-            yield "loop", f"Data decides how long this loop runs. {ASSUMED_TRIPS} iterations are counted.", line, True
+            yield _Assumption("branch", "A branch depends on data. Both sides are counted in full.", line, matters)
 
 
-def _steps(machine: Machine, totals: Totals) -> Iterator[_Found]:
-    program = machine.program
-    asked = ("global_load_sectors", "global_store_sectors", "shared_wavefronts")
-    ideal = ("global_load_ideal_sectors", "global_store_ideal_sectors", "shared_ideal_wavefronts")
-    blind = {s for s in totals.steps if any(a.base in program.unknown for a in program.accesses.get(s, ()))}
-    # Where a whole warp shares the unknown part of an address, its cost hardly depends on it.
-    scattered = {
-        s for s in blind if _sum(totals, [s], asked) > 1.3 * _sum(totals, [s], ideal) or s.op in ("atom", "red")
-    }
-    high = _matters(totals, scattered) or _sum(totals, scattered, asked) > _LARGE_SHARE * _sum(
-        totals, totals.steps, asked
-    )
-    for step in totals.steps:
-        if step in blind:
+def _costly_sides(program: PtxProgram, forks: list[BasicBlock]) -> set[Instruction]:
+    """The instructions that branches on data decide on, or none if those are only a little arithmetic.
+
+    Short sides, as inside tanh or erf, cost a warp much the same whatever the data.
+    """
+    sides = [(fork, block) for fork in forks for block in program.data_branches[fork]]
+    decided = {instruction for _, block in sides for instruction in block.instructions}
+    are_short = len(decided) < _SHORT_BRANCH_INSTRUCTIONS * len(forks)
+    have_loops = any(len(block.loops) > len(fork.loops) for fork, block in sides)
+    return set() if are_short and decided.isdisjoint(program.accesses) and not have_loops else decided
+
+
+def _about_loop_exit(interpreter: Interpreter, totals: LaunchTotals, loop: Loop, line: int) -> _Assumption:
+    if interpreter.loop_analyses[loop].has_known_exit:
+        message = "Data can end this loop early. It is counted as running to its end."
+        return _Assumption("branch", message, line, _matters(totals, set(loop.instructions())))
+    if is_retry_loop(loop):
+        message = "A compare-and-swap is repeated until it succeeds. One try is counted."
+        return _Assumption("branch", message, line, matters=True)
+    message = f"Data decides how long this loop runs. {ASSUMED_TRIPS} iterations are counted."
+    return _Assumption("loop", message, line, matters=True)
+
+
+def _about_instructions(program: PtxProgram, totals: LaunchTotals) -> Iterator[_Assumption]:
+    indirect = {instruction for instruction in totals.by_instruction if program.has_address_from_data(instruction)}
+    scattered = {instruction for instruction in indirect if _is_scattered(totals, instruction)}
+    scatter_matters = _matters(totals, scattered) or _has_large_share(totals, scattered, _MEMORY_COST)
+    for instruction in totals.by_instruction:
+        if instruction in indirect:
             message = "An address depends on data. The data is taken to be scattered evenly."
-            yield "address", message, step.line, high and step in scattered
-        elif step.op == "printf":
-            yield "instruction", "The cost of printf is left out.", step.line, True
-        elif program.costs[step] is None:
-            message = f"The instruction {step.name[:60]} is unknown. It is counted as one integer instruction."
-            share = _sum(totals, [step], ("instructions",)) / _sum(totals, totals.steps, ("instructions",))
-            yield "instruction", message, step.line, bool(step.addresses) or share > 0.02
-
-
-def _rare_steps(machine: Machine, totals: Totals, loop: Loop) -> set[Instruction]:
-    """Those that few iterations reach, so that their counts rest on few of the iterations that ran."""
-
-    def runs(block: Block) -> float:
-        return totals.of_launch(machine.tallies[block].warps) if block in machine.tallies else 0
-
-    rare = [block for block in loop.blocks if runs(block) < _RARE * runs(loop.header)]
-    return {step for block in rare for step in block.instructions}
-
-
-def _sampling(machine: Machine, totals: Totals, uneven: set[Instruction]) -> Iterator[_Found]:
-    for step in uneven:
-        if not any(access.base in machine.program.unknown for access in machine.program.accesses[step]):
-            yield (
-                "sample",
-                "This address moves unevenly in a loop, so the bytes it covers are estimated.",
-                step.line,
-                False,
+            yield _Assumption("address", message, instruction.line, scatter_matters and instruction in scattered)
+        elif instruction.op == "printf":
+            yield _Assumption("instruction", "The cost of printf is left out.", instruction.line, matters=True)
+        elif program.pipes[instruction] is None:
+            message = f"The instruction {instruction.name[:60]} is unknown. It is counted as one integer instruction."
+            share = _sum(totals, [instruction], ("instructions",)) / _sum(
+                totals, totals.by_instruction, ("instructions",)
             )
-    for loop, irregular in machine.skipped.items():
-        if irregular:
-            shaky = _rare_steps(machine, totals, loop)
-            if loop in machine.adrift:
-                shaky |= uneven.intersection(loop.instructions())
+            matters = bool(instruction.addresses) or share > _LARGE_SHARE_IF_UNKNOWN
+            yield _Assumption("instruction", message, instruction.line, matters)
+
+
+def _is_scattered(totals: LaunchTotals, instruction: Instruction) -> bool:
+    """Whether data sets an access's cost. It hardly does where a whole warp shares the unknown part of the address."""
+    cost, ideal = _sum(totals, [instruction], _MEMORY_COST), _sum(totals, [instruction], _IDEAL_MEMORY_COST)
+    return cost > _SCATTERED_OVER_IDEAL * ideal or instruction.op in ("atom", "red")
+
+
+def _about_sampling(interpreter: Interpreter, totals: LaunchTotals, uneven: set[Instruction]) -> Iterator[_Assumption]:
+    for instruction in uneven:
+        if not interpreter.program.has_address_from_data(instruction):
+            message = "This address moves unevenly in a loop, so the bytes it covers are estimated."
+            yield _Assumption("sample", message, instruction.line, matters=False)
+    for loop, skipping in interpreter.skipped.items():
+        if skipping.iterations_may_differ:
+            uncertain = _rarely_reached(interpreter, totals, loop)
+            if skipping.left_addresses_behind:
+                uncertain |= uneven.intersection(loop.instructions())
             message = "Iterations of this loop may differ, and only some were emulated."
-            yield "sample", message, loop.line, _matters(totals, shaky)
+            yield _Assumption("sample", message, loop.line, _matters(totals, uncertain))
     if (error := totals.sampling_error()) > _NOTABLE_ERROR:
         message = f"Blocks differ, and only some were emulated. Totals may be off by about {error:.0%}."
-        yield "sample", message, 0, error > _LARGE_ERROR
+        yield _Assumption("sample", message, _NO_LINE, error > _LARGE_ERROR)
+
+
+def _rarely_reached(interpreter: Interpreter, totals: LaunchTotals, loop: Loop) -> set[Instruction]:
+    """The instructions that few iterations reach, so that their counts rest on few of the iterations that ran."""
+
+    def runs(block: BasicBlock) -> float:
+        return totals.of_launch(interpreter.tallies[block].warps) if block in interpreter.tallies else 0
+
+    rare = [block for block in loop.blocks if runs(block) < _RARE_SHARE_OF_ITERATIONS * runs(loop.header)]
+    return {instruction for block in rare for instruction in block.instructions}

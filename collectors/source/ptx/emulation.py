@@ -1,36 +1,41 @@
-"""From PTX and a launch to counts."""
+"""From PTX and a launch to counts. This module only calls the stages, which the package's docstring lists."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from perfscope.collectors.source.counts import Counts
 from perfscope.collectors.source.ptx.doubts import find_doubts
-from perfscope.collectors.source.ptx.flow import Flow
+from perfscope.collectors.source.ptx.flow import ControlFlow
 from perfscope.collectors.source.ptx.footprint import footprints
 from perfscope.collectors.source.ptx.inlining import flatten
+from perfscope.collectors.source.ptx.interpreter import Interpreter
 from perfscope.collectors.source.ptx.launch import launch_of, lay_out
-from perfscope.collectors.source.ptx.machine import Machine
-from perfscope.collectors.source.ptx.memory import Counter
-from perfscope.collectors.source.ptx.program import Program
-from perfscope.collectors.source.ptx.sampling import Sample, Sampler
-from perfscope.collectors.source.ptx.scouts import paths_of
+from perfscope.collectors.source.ptx.memory import MemoryCounter
+from perfscope.collectors.source.ptx.probes import paths_of
+from perfscope.collectors.source.ptx.program import PtxProgram
+from perfscope.collectors.source.ptx.sampling import BlockSample, BlockSampler
 from perfscope.collectors.source.ptx.syntax import Function, Instruction, Module, Variable, parse
-from perfscope.collectors.source.ptx.totals import Totals
+from perfscope.collectors.source.ptx.totals import LaunchTotals
+from perfscope.collectors.source.ptx.values import WARP
 from perfscope.core.candidate import Argument
 from perfscope.core.errors import InputError
 
 MAX_STEPS = 150_000
-_FIRST_WARPS, _FIRST_BLOCKS = 384, 32
-_SECOND_WARPS, _SECOND_BLOCKS = 6144, 1024
-_SECOND_EFFORT = 4_000_000
+"""The interpreter's budget for one sample. A step is about the effort of one instruction, for all lanes at once."""
+_FIRST_SAMPLE_WARPS, _FIRST_SAMPLE_BLOCKS = 384, 32
+_SECOND_SAMPLE_WARPS, _SECOND_SAMPLE_BLOCKS = 6144, 1024
+_SECOND_SAMPLE_EFFORT = 4_000_000
 """Warps times steps that a second, larger sample may take."""
+_WORTHWHILE_GROWTH = 1.5
+_TOLERATED_ERROR, _TOLERATED_IMBALANCE = 0.002, 1.5
 
 
 @dataclass(frozen=True)
-class Entry:
+class KernelSignature:
     """A kernel as its PTX declares it."""
 
     parameters: tuple[Variable, ...]
@@ -40,14 +45,23 @@ class Entry:
     """Static shared memory."""
 
 
-def entries(ptx: str) -> dict[str, Entry]:
+class _SampleRun(NamedTuple):
+    sample: BlockSample
+    interpreter: Interpreter
+    memory: MemoryCounter
+    totals: LaunchTotals
+
+
+def entries(ptx: str) -> dict[str, KernelSignature]:
+    """The kernels that the PTX defines, by name."""
     module = parse(ptx)
     found = {}
     for name, function in module.functions.items():
         if function.is_entry:
-            shared = [v for v in _variables(module, flatten(module, function)) if v.space == "shared"]
-            found[name] = Entry(
-                tuple(function.parameters), function.required_block, function.max_threads, lay_out(shared)[1]
+            variables = _variables_used(module, flatten(module, function))
+            _, shared_bytes = lay_out([variable for variable in variables if variable.space == "shared"])
+            found[name] = KernelSignature(
+                tuple(function.parameters), function.required_block, function.max_threads, shared_bytes
             )
     return found
 
@@ -72,45 +86,10 @@ def emulate(
     entry = _entry(module, kernel)
     with np.errstate(all="ignore"):
         instructions = flatten(module, entry)
-        launch = launch_of(entry, instructions, _variables(module, instructions), grid, block, args)
-        program = Program(Flow(instructions), launch, module.variables)
-        warps = launch.warps_per_block
-        size = launch.blocks if exhaustive else min(_FIRST_WARPS // warps, _FIRST_BLOCKS)
-        sampler = Sampler(launch.grid, partial(paths_of, program))
-        sample = sampler.draw(size)
-        machine, counter, totals = _run(program, sample, max_steps, not exhaustive)
-        size = min(min(_SECOND_WARPS, _SECOND_EFFORT // machine.steps) // warps, _SECOND_BLOCKS)
-        if not sample.complete and size > 1.5 * len(sample.blocks) and _uneven(sample, totals):
-            sample = sampler.draw(size)
-            machine, counter, totals = _run(program, sample, max_steps, True)
-        wave_blocks = min(max(wave_blocks, 1), launch.blocks)
-        touched = footprints(program, sample, counter, wave_blocks)
-    total, lines = totals.work()
-    by_block = totals.instructions.sum(1)
-    reaches = (end for access, end in counter.shared_reach.items() if access.base not in program.unknown)
-    strays = (access for (region, _), traffic in counter.traffic.items() if not region for access in traffic.asked)
-    return Counts(
-        blocks=launch.blocks,
-        warps=launch.blocks * warps,
-        total=total,
-        lines=lines,
-        tensor_flops=dict(totals.tensor_flops),
-        block_footprint=touched.block,
-        wave_footprint=touched.wave,
-        wave_blocks=wave_blocks,
-        footprint=touched.launch,
-        wave_passes=touched.wave_passes,
-        shared_reach_bytes=max(reaches, default=0),
-        strays=any(access.base not in program.unknown for access in strays),
-        hottest_atomic=touched.hottest_atomic,
-        imbalance=round(float(by_block.max() / np.average(by_block, weights=sample.weights)), 6)
-        if by_block.any()
-        else 1,
-        longest_warp_instructions=float(totals.instructions.max()),
-        longest_warp_round_trips=float(totals.round_trips.max()),
-        doubts=find_doubts(machine, totals, touched.estimated),
-        exhaustive=sample.complete and not machine.skipped,
-    )
+        launch = launch_of(entry, instructions, _variables_used(module, instructions), grid, block, args)
+        program = PtxProgram(ControlFlow(instructions), launch, module.variables)
+        run = _sample_and_run(program, max_steps, exhaustive)
+        return _counts(program, run, wave_blocks=min(max(wave_blocks, 1), launch.blocks))
 
 
 def _entry(module: Module, kernel: str | None) -> Function:
@@ -123,20 +102,63 @@ def _entry(module: Module, kernel: str | None) -> Function:
     raise InputError(f"The PTX {problem}. Name one of: {', '.join(names[:10])}.")
 
 
-def _variables(module: Module, instructions: list[Instruction]) -> list[Variable]:
-    used = {name for step in instructions for name in step.reads()}
+def _variables_used(module: Module, instructions: list[Instruction]) -> list[Variable]:
+    used = {name for instruction in instructions for name in instruction.reads()}
     return [variable for name, variable in module.variables.items() if name in used]
 
 
-def _run(program: Program, sample: Sample, max_steps: int, skip: bool) -> tuple[Machine, Counter, Totals]:
-    counter = Counter([sample.typical, 0, len(sample.blocks) - 1, *sample.examples])
-    threads = np.arange(32 * program.launch.warps_per_block).reshape(-1, 32)
-    machine = Machine(program, sample.blocks, threads, counter, max_steps)
-    machine.run(skip=skip)
-    return machine, counter, Totals(machine, counter, sample)
+def _sample_and_run(program: PtxProgram, max_steps: int, exhaustive: bool) -> _SampleRun:
+    """Run a small sample of blocks, and then a larger one if they turn out to differ."""
+    launch = program.launch
+    sampler = BlockSampler(launch.grid, partial(paths_of, program))
+    size = launch.blocks if exhaustive else min(_FIRST_SAMPLE_WARPS // launch.warps_per_block, _FIRST_SAMPLE_BLOCKS)
+    first = _run(program, sampler.draw(size), max_steps, skip_iterations=not exhaustive)
+
+    affordable_warps = min(_SECOND_SAMPLE_WARPS, _SECOND_SAMPLE_EFFORT // first.interpreter.steps)
+    size = min(affordable_warps // launch.warps_per_block, _SECOND_SAMPLE_BLOCKS)
+    if not first.sample.complete and size > _WORTHWHILE_GROWTH * len(first.sample.blocks) and _blocks_differ(first):
+        return _run(program, sampler.draw(size), max_steps, skip_iterations=True)
+    return first
 
 
-def _uneven(sample: Sample, totals: Totals) -> bool:
+def _run(program: PtxProgram, sample: BlockSample, max_steps: int, *, skip_iterations: bool) -> _SampleRun:
+    first_block, last_block = 0, len(sample.blocks) - 1
+    memory = MemoryCounter(traced_blocks=[sample.typical, first_block, last_block, *sample.examples])
+    threads = np.arange(WARP * program.launch.warps_per_block).reshape(-1, WARP)
+    interpreter = Interpreter(program, sample.blocks, threads, memory, max_steps)
+    interpreter.run(skip_iterations=skip_iterations)
+    return _SampleRun(sample, interpreter, memory, LaunchTotals(interpreter, memory, sample))
+
+
+def _blocks_differ(run: _SampleRun) -> bool:
     """Whether blocks differ enough for a larger sample to be worth its time."""
-    by_block = totals.instructions.sum(1)
-    return totals.sampling_error() > 0.002 or bool(by_block.max() > 1.5 * by_block[sample.typical])
+    by_block = run.totals.warp_instructions.sum(1)
+    is_imbalanced = bool(by_block.max() > _TOLERATED_IMBALANCE * by_block[run.sample.typical])
+    return run.totals.sampling_error() > _TOLERATED_ERROR or is_imbalanced
+
+
+def _counts(program: PtxProgram, run: _SampleRun, wave_blocks: int) -> Counts:
+    launch, (sample, interpreter, memory, totals) = program.launch, run
+    touched = footprints(program, sample, memory, wave_blocks)
+    total, lines = totals.in_all_and_by_line()
+    shared_ends = (end for access, end in memory.shared_reach.items() if access.base not in program.from_data)
+    return Counts(
+        blocks=launch.blocks,
+        warps=launch.blocks * launch.warps_per_block,
+        total=total,
+        lines=lines,
+        tensor_flops=dict(totals.tensor_flops),
+        block_footprint=touched.block,
+        wave_footprint=touched.wave,
+        wave_blocks=wave_blocks,
+        footprint=touched.launch,
+        wave_passes=touched.wave_passes,
+        shared_reach_bytes=max(shared_ends, default=0),
+        misses_buffers=any(access.base not in program.from_data for access in memory.outside_buffers()),
+        hottest_atomic=touched.hottest_atomic,
+        imbalance=totals.imbalance(),
+        longest_warp_instructions=float(totals.warp_instructions.max()),
+        longest_warp_round_trips=float(totals.warp_round_trips.max()),
+        doubts=find_doubts(interpreter, totals, touched.estimated),
+        exhaustive=sample.complete and not interpreter.skipped,
+    )

@@ -1,4 +1,7 @@
-"""Basic blocks, loops and live registers."""
+"""A kernel's control-flow graph: its basic blocks and loops, and where each register is set, used and live.
+
+Blocks are put in reverse postorder, so each comes after all that lead to it, except along a loop's back edge.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,20 +11,23 @@ from perfscope.collectors.source.counts import NotModelledError
 from perfscope.collectors.source.ptx.syntax import Instruction
 from perfscope.core.errors import InputError
 
-_ENDS = ("bra", "brx", "ret", "exit", "trap")
+_TERMINATORS = ("bra", "brx", "ret", "exit", "trap")
 
 
 @dataclass(eq=False)
-class Block:
+class BasicBlock:
+    """Instructions that run from first to last, with no branch into or out of the middle."""
+
     instructions: list[Instruction] = field(default_factory=list)
-    successors: list["Block"] = field(default_factory=list)
+    successors: list["BasicBlock"] = field(default_factory=list)
     """After a conditional branch: its target, then the next block."""
-    predecessors: list["Block"] = field(default_factory=list)
+    predecessors: list["BasicBlock"] = field(default_factory=list)
     loops: tuple["Loop", ...] = ()
     """Those around it, outermost first."""
     position: int = -1
+    """Its place in the order of execution."""
     live: set[str] = field(default_factory=set)
-    """Registers that matter on entry."""
+    """Registers whose values on entry may still be read."""
 
     @property
     def branch(self) -> Instruction | None:
@@ -35,49 +41,47 @@ class Block:
 
 @dataclass(eq=False)
 class Loop:
-    header: Block
-    blocks: set[Block]
-    body: list["Block | Loop"] = field(default_factory=list)
+    """A natural loop: it is entered only through its header, and its blocks include those of inner loops."""
+
+    header: BasicBlock
+    blocks: set[BasicBlock]
+    body: list["BasicBlock | Loop"] = field(default_factory=list)
     """In an order of execution, with each inner loop as one item."""
 
     @property
-    def exits(self) -> list[Block]:
+    def exits(self) -> list[BasicBlock]:
         """The blocks that can leave it, in order."""
         return [block for block in blocks_of(self.body) if not self.blocks.issuperset(block.successors)]
 
     @property
     def line(self) -> int:
-        last = list(blocks_of(self.body))[-1] if not self.exits else self.exits[-1]
-        return next((step.line for step in reversed(last.instructions)), 0)
+        """The source line by which messages name it: that of its last test."""
+        last = (self.exits or list(blocks_of(self.body)))[-1]
+        return last.instructions[-1].line if last.instructions else 0
 
     def instructions(self) -> Iterator[Instruction]:
-        return (step for block in blocks_of(self.body) for step in block.instructions)
+        return (instruction for block in blocks_of(self.body) for instruction in block.instructions)
 
 
-class Flow:
+class ControlFlow:
     """The control flow of a flattened kernel."""
 
     def __init__(self, instructions: list[Instruction]) -> None:
-        order = _reverse_postorder(_split(instructions))
-        self.loops = _loops(order)
-        self.body: list[Block | Loop] = []
-        for block in order:
-            bodies = [self.body, *(loop.body for loop in block.loops)]
-            if block.loops and block.loops[-1].header is block:
-                bodies[-2].append(block.loops[-1])
-            bodies[-1].append(block)
+        order = _reverse_postorder(_link_blocks(instructions))
+        self.loops = _find_loops(order)
+        self.body = _nest(order)
         self.blocks = list(blocks_of(self.body))
-        self.block_of: dict[Instruction, Block] = {}
+        self.block_of: dict[Instruction, BasicBlock] = {}
         self.definitions: dict[str, list[Instruction]] = defaultdict(list)
         self.uses: dict[str, list[Instruction]] = defaultdict(list)
         for position, block in enumerate(self.blocks):
             block.position = position
-            for step in block.instructions:
-                self.block_of[step] = block
-                for name in step.results:
-                    self.definitions[name].append(step)
-                for name in step.reads():
-                    self.uses[name].append(step)
+            for instruction in block.instructions:
+                self.block_of[instruction] = block
+                for name in instruction.results:
+                    self.definitions[name].append(instruction)
+                for name in instruction.reads():
+                    self.uses[name].append(instruction)
         _find_live(self.blocks)
 
     def definition(self, name: str) -> Instruction | None:
@@ -85,60 +89,92 @@ class Flow:
         found = self.definitions.get(name, ())
         return found[0] if len(found) == 1 else None
 
-    def region(self, fork: Block) -> tuple[list[Block], Block | None]:
-        """The blocks that a branch decides on, and the block where its sides meet."""
+    def sides_of(self, fork: BasicBlock) -> tuple[list[BasicBlock], BasicBlock | None]:
+        """The blocks that a branch decides on, and the block where its sides meet again, if they do.
+
+        All sides are followed forward, always from the earliest block, until they have narrowed to one.
+        """
         loop = fork.loops[-1] if fork.loops else None
-        inside: list[Block] = []
-        frontier = {fork}
+
+        def turn(block: BasicBlock) -> int:
+            """A block before the fork is the loop's header, which comes after the whole iteration."""
+            return block.position if block.position >= fork.position else len(self.blocks)
+
+        visited: list[BasicBlock] = []
+        frontier, meeting = {fork}, None
         while frontier:
-            block = min(frontier, key=lambda b: b.position if b.position >= fork.position else len(self.blocks))
-            if block is not fork and len(frontier) == 1:
-                return inside[1:], block
-            if block in inside:
-                return inside[1:], block
+            block = min(frontier, key=turn)
+            if (block is not fork and len(frontier) == 1) or block in visited:
+                meeting = block
+                break
             frontier.remove(block)
-            inside.append(block)
+            visited.append(block)
             for after in block.successors:
-                onward = after.position > block.position and (loop is None or after in loop.blocks)
-                if onward or (loop and after is loop.header and after is not fork):
+                goes_forward = after.position > block.position and (loop is None or after in loop.blocks)
+                starts_next_iteration = loop is not None and after is loop.header and after is not fork
+                if goes_forward or starts_next_iteration:
                     frontier.add(after)
-        return inside[1:], None
+        return visited[1:], meeting
 
 
-def blocks_of(body: list[Block | Loop]) -> Iterator[Block]:
+def blocks_of(body: list[BasicBlock | Loop]) -> Iterator[BasicBlock]:
     for item in body:
         yield from blocks_of(item.body) if isinstance(item, Loop) else (item,)
 
 
-def _split(instructions: list[Instruction]) -> Block:
-    """Link the instructions into blocks, and return the first."""
-    tables = {step.labels[0]: step.labels[1:] for step in instructions if step.op == "targets"}
-    wanted = {label for step in instructions if step.op in ("bra", "targets") for label in step.labels}
-    blocks, labelled, end = [Block(), Block()], {}, Block()
-    for step in instructions:
-        if step.op == "label" and step.labels[0] in wanted:
+def _nest(order: list[BasicBlock]) -> list[BasicBlock | Loop]:
+    """Put each block in the body of its innermost loop, and each loop in the body around it. Return the kernel's."""
+    outermost: list[BasicBlock | Loop] = []
+    for block in order:
+        bodies = [outermost, *(loop.body for loop in block.loops)]
+        if block.loops and block.loops[-1].header is block:
+            bodies[-2].append(block.loops[-1])
+        bodies[-1].append(block)
+    return outermost
+
+
+def _cut_into_blocks(instructions: list[Instruction]) -> tuple[list[BasicBlock], dict[str, BasicBlock]]:
+    """The blocks in the order of the text, and the block at each label that something branches to."""
+    targets = {
+        label for instruction in instructions if instruction.op in ("bra", "targets") for label in instruction.labels
+    }
+    empty_entry = BasicBlock()  # So that even a loop at the very start has a block before it.
+    blocks, labelled = [empty_entry, BasicBlock()], {}
+    for instruction in instructions:
+        if instruction.op == "label" and instruction.labels[0] in targets:
             if blocks[-1].instructions:
-                blocks.append(Block())
-            labelled[step.labels[0]] = blocks[-1]
-        elif step.op not in ("label", "targets"):
-            blocks[-1].instructions.append(step)
-            if step.op in _ENDS:
-                blocks.append(Block())
-    for block, following in zip(blocks, [*blocks[1:], end], strict=True):
+                blocks.append(BasicBlock())
+            labelled[instruction.labels[0]] = blocks[-1]
+        elif instruction.op not in ("label", "targets"):
+            blocks[-1].instructions.append(instruction)
+            if instruction.op in _TERMINATORS:
+                blocks.append(BasicBlock())
+    return blocks, labelled
+
+
+def _link_blocks(instructions: list[Instruction]) -> BasicBlock:
+    """Make the blocks, give each its successors, and return the first."""
+    jump_tables = {
+        instruction.labels[0]: instruction.labels[1:] for instruction in instructions if instruction.op == "targets"
+    }
+    blocks, labelled = _cut_into_blocks(instructions)
+    kernel_end = BasicBlock()
+    for block, following in zip(blocks, [*blocks[1:], kernel_end], strict=True):
         last = block.instructions[-1] if block.instructions else None
-        if last is None or last.op not in _ENDS:
+        if last is None or last.op not in _TERMINATORS:
             block.successors = [following]
             continue
-        labels = tables.get(last.labels[0], last.labels) if last.labels else ()
+        labels = jump_tables.get(last.labels[0], last.labels) if last.labels else ()
         if missing := [label for label in labels if label not in labelled]:
             raise InputError(f"The PTX branches to {missing[0]}, which it does not define. Check the file.")
-        block.successors = [labelled[label] for label in labels] or [end]
+        block.successors = [labelled[label] for label in labels] or [kernel_end]
         if last.guard:
             block.successors.append(following)
     return blocks[0]
 
 
-def _reverse_postorder(first: Block) -> list[Block]:
+def _reverse_postorder(first: BasicBlock) -> list[BasicBlock]:
+    """The blocks that can be reached, in order. Each is given its position and its predecessors."""
     order, seen, stack = [], {first}, [(first, iter(first.successors))]
     while stack:
         block, remaining = stack[-1]
@@ -156,7 +192,8 @@ def _reverse_postorder(first: Block) -> list[Block]:
     return order
 
 
-def _loops(order: list[Block]) -> list[Loop]:
+def _find_loops(order: list[BasicBlock]) -> list[Loop]:
+    """A branch backwards marks a header. Its loop is all that reaches that branch without passing the header."""
     loops = []
     for header in order:
         stack = [before for before in header.predecessors if before.position >= header.position]
@@ -176,13 +213,14 @@ def _loops(order: list[Block]) -> list[Loop]:
     return loops
 
 
-def _find_live(blocks: list[Block]) -> None:
-    written: dict[Block, set[str]] = {block: set() for block in blocks}
+def _find_live(blocks: list[BasicBlock]) -> None:
+    """A register is live in a block that reads it before setting it, or passes it on to one where it is live."""
+    written: dict[BasicBlock, set[str]] = {block: set() for block in blocks}
     for block in blocks:
-        for step in block.instructions:
-            block.live.update(name for name in step.reads() if name not in written[block])
-            if not step.guard:
-                written[block].update(step.results)
+        for instruction in block.instructions:
+            block.live.update(name for name in instruction.reads() if name not in written[block])
+            if not instruction.guard:
+                written[block].update(instruction.results)
     changed = True
     while changed:
         changed = False

@@ -1,29 +1,39 @@
-"""Distinct bytes of global memory for a block, a wave of blocks and the launch."""
+"""The distinct bytes of global memory that a block, a wave of blocks and the whole launch touch.
+
+Each buffer is taken by itself. A block's bytes come from the addresses that were kept for a few traced blocks, with
+skipped iterations filled in at each request's stride. A wave's are the union of one block's addresses, shifted to where
+each block of the wave starts. The launch's are the blocks' sum, or the span of all addresses if that is less.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from perfscope.collectors.source.counts import MOST_PASSES, Footprint
-from perfscope.collectors.source.ptx.accesses import Access, Kind
-from perfscope.collectors.source.ptx.intervals import coalesced, distinct_share, sectors_of
-from perfscope.collectors.source.ptx.loops import Iteration, LoopRun
-from perfscope.collectors.source.ptx.memory import Counter, Traffic, Visit
-from perfscope.collectors.source.ptx.program import Program
-from perfscope.collectors.source.ptx.requests import SECTOR_BYTES
-from perfscope.collectors.source.ptx.sampling import Sample, consecutive
-from perfscope.collectors.source.ptx.scouts import Starts, starts_of
+from perfscope.collectors.source.ptx.accesses import AccessKind, MemoryAccess
+from perfscope.collectors.source.ptx.address_sets import NO_REPEAT, distinct_share, join_neighbours, sectors_of
+from perfscope.collectors.source.ptx.coalescing import SECTOR_BYTES
+from perfscope.collectors.source.ptx.loop_skipping import Iteration, LoopRun
+from perfscope.collectors.source.ptx.memory import BufferAccesses, GlobalRequest, MemoryCounter
+from perfscope.collectors.source.ptx.probes import FirstAddresses, first_addresses
+from perfscope.collectors.source.ptx.program import PtxProgram
+from perfscope.collectors.source.ptx.sampling import BlockSample, consecutive
 from perfscope.collectors.source.ptx.syntax import Instruction
-from perfscope.collectors.source.ptx.values import Array
+from perfscope.collectors.source.ptx.values import WARP, Array, ceil_div
 
-_MAX_SCOUTS = 4096
-_DRIFT = 0.25
+_MAX_PROBED_BLOCKS = 4096
+_STRIDE_TOLERANCE = 0.25
 """An address that lands further than this share of its move from where its stride points moves unevenly."""
 _MAX_LANES = 1_000_000
 """Of one block's recorded requests to one buffer. Past this, its footprint is taken from the first ones."""
+_DISTINCTLY_LESS = 0.9
+"""A traced block is measured only if it asks for less than this share of the bytes of those measured so far."""
+_SPARSE_SHARE, _ALIKE_BLOCKS = 0.8, 1.1
 
 
 class Footprints(NamedTuple):
+    """`Counts` describes all but the last."""
+
     block: Footprint
     wave: Footprint
     launch: Footprint
@@ -33,155 +43,244 @@ class Footprints(NamedTuple):
     """Accesses whose addresses move unevenly in a loop that skipped."""
 
 
-def footprints(program: Program, sample: Sample, counter: Counter, wave_blocks: int) -> Footprints:
-    launch = program.launch
-    shape = len(sample.blocks), launch.warps_per_block
+class _BufferBytes(NamedTuple):
+    """The distinct bytes that one kind of access touches in one buffer."""
 
-    def by_block(values: Array) -> Array:
-        totals: Array = np.broadcast_to(values, shape).sum(1)
-        return totals
+    block: float
+    wave: float
+    launch: float
 
-    starts = _starts(program, counter, wave_blocks)
-    sizes: dict[tuple[int, Kind], Array] = {}
-    hottest, reread, estimated = 0.0, 0.0, set()
-    for (region, kind), traffic in counter.traffic.items():
-        asked = {access: by_block(values) for access, values in traffic.asked.items()}
-        span = (-(-traffic.high // SECTOR_BYTES) - traffic.low // SECTOR_BYTES) * SECTOR_BYTES
-        own, intervals, uneven = _block_bytes(traffic, np.sum(list(asked.values()), axis=0), counter.followed, shape[1])
-        own = np.minimum(own, span)
-        block = float(own @ sample.weights) / launch.blocks
-        shifts = _shifts(starts, sorted(asked, key=lambda access: -asked[access].sum()), wave_blocks)
-        wave = block * wave_blocks * (1 if shifts is None or intervals is None else distinct_share(intervals, shifts))
-        whole = min(block * launch.blocks, span)
-        if wave_blocks == launch.blocks:
-            sparse = not uneven and wave < 0.8 * whole and own.max() < 1.1 * block
-            whole = wave = wave if sparse else whole
-        sizes[region, kind] = np.array(
-            [block, min(max(wave, block, whole * wave_blocks / launch.blocks), whole), whole]
-        )
-        estimated |= {access.step for access in uneven}
-        if kind == "load" and block:
-            sectors = sum(by_block(counter.counts[a]["global_load_ideal_sectors"]) @ sample.weights for a in asked)
-            passes = float(sectors) * SECTOR_BYTES / launch.blocks / block
-            reread += float(sizes[region, kind][1]) * (passes - 1 if 1 < passes <= MOST_PASSES else 0)
+
+class _TracedBlock(NamedTuple):
+    """Where a traced block is along the first axis of an array."""
+
+    in_sample: int
+    """For arrays of the whole sample, such as an iteration's index."""
+    in_trace: int
+    """For the addresses and masks of requests, which are kept only for the traced blocks."""
+
+
+class _BlockSectors(NamedTuple):
+    ranges: Array
+    """Rows of a start and an end address."""
+    scale: float
+    """How many times more bytes the block touches than ``ranges`` hold."""
+    uneven: set[MemoryAccess]
+
+
+def footprints(program: PtxProgram, sample: BlockSample, memory: MemoryCounter, wave_blocks: int) -> Footprints:
+    estimator = _Estimator(program, sample, memory, wave_blocks)
+    sizes: dict[tuple[int, AccessKind], _BufferBytes] = {}
+    hottest_atomic = reread_bytes = 0.0
+    for (region, kind), buffer in memory.buffers.items():
+        size = sizes[region, kind] = estimator.distinct_bytes(buffer)
+        if kind == "load" and size.block:
+            loaded_bytes = estimator.total(buffer, "global_load_ideal_sectors") * SECTOR_BYTES
+            passes = loaded_bytes / program.launch.blocks / size.block
+            if 1 < passes <= MOST_PASSES:
+                reread_bytes += size.wave * (passes - 1)
         if kind == "atomic":
-            operations = sum(by_block(counter.counts[a]["global_atomic_operations"]) @ sample.weights for a in asked)
-            addresses = min(whole, traffic.high - traffic.low) / max(access.width for access in asked)
-            hottest = max(hottest, float(operations / max(addresses, 1)), 1)
-    read, written = (_of_buffers(sizes, kind) for kind in ("load", "store"))
-    each = [Footprint(read_bytes=round(r), written_bytes=round(w)) for r, w in zip(read, written, strict=True)]
-    return Footprints(each[0], each[1], each[2], 1 + reread / max(each[1].read_bytes, 1), hottest, estimated)
+            widest = max(access.width for access in buffer.asked_bytes)
+            addresses = min(size.launch, buffer.high - buffer.low) / widest
+            per_address = estimator.total(buffer, "global_atomic_operations") / max(addresses, 1)
+            hottest_atomic = max(hottest_atomic, per_address, 1)
+    block, wave, launch = (
+        Footprint(read_bytes=round(read), written_bytes=round(written))
+        for read, written in zip(_sum_of_buffers(sizes, "load"), _sum_of_buffers(sizes, "store"), strict=True)
+    )
+    wave_passes = 1 + reread_bytes / max(wave.read_bytes, 1)
+    return Footprints(
+        block, wave, launch, wave_passes, hottest_atomic, {access.instruction for access in estimator.uneven}
+    )
 
 
-def _of_buffers(sizes: dict[tuple[int, Kind], Array], kind: str) -> Array:
+def _sum_of_buffers(sizes: dict[tuple[int, AccessKind], _BufferBytes], kind: AccessKind) -> Array:
     """Atomics both read and write, most often the same bytes as the buffer's other accesses."""
     largest: dict[int, Array] = {}
-    for (region, own), size in sizes.items():
-        if own in (kind, "atomic"):
+    for (region, own_kind), size in sizes.items():
+        if own_kind in (kind, "atomic"):
             largest[region] = np.maximum(largest.get(region, 0), size)
     return sum(largest.values(), np.zeros(3))
 
 
-def _block_bytes(
-    traffic: Traffic, asked: Array, followed: list[int], warps: int
-) -> tuple[Array, Array | None, set[Access]]:
-    """Each sampled block's distinct bytes, the sectors of a busy one, and the accesses that move unevenly.
+class _Estimator:
+    """Scales what the sample did in a buffer to a block, a wave and the launch."""
 
-    They are exact for the followed blocks. The others lie between those, by how many bytes they ask for.
-    """
-    known: dict[float, float] = {}
-    busiest, uneven = None, set()
-    for slot, block in sorted(enumerate(followed), key=lambda pair: -asked[pair[1]]):
-        if 0 < asked[block] < 0.9 * min(known, default=np.inf):
-            intervals, scale, own = _touched(traffic, slot, block, warps)
-            uneven |= own
-            known[asked[block]] = float((intervals[:, 1] - intervals[:, 0]).sum()) * scale
-            busiest = intervals if busiest is None else busiest
-    if not known:
-        return np.ceil(asked / SECTOR_BYTES) * SECTOR_BYTES, None, uneven
-    points = sorted({0.0: 0.0, **known}.items())
-    return np.interp(asked, *np.transpose(points)) * np.maximum(asked / max(known), 1), busiest, uneven
+    def __init__(self, program: PtxProgram, sample: BlockSample, memory: MemoryCounter, wave_blocks: int) -> None:
+        self._launch, self._sample, self._memory, self._wave_blocks = program.launch, sample, memory, wave_blocks
+        self.uneven: set[MemoryAccess] = set()
+        """The accesses met so far whose addresses move unevenly."""
+        self._probed_blocks = min(wave_blocks, _MAX_PROBED_BLOCKS)
+        self._first_addresses: FirstAddresses = {}
+        if wave_blocks > 1 and memory.buffers:
+            middle_wave = (self._launch.blocks // wave_blocks - 1) // 2
+            probed = consecutive(self._launch.grid, middle_wave * wave_blocks, self._probed_blocks)
+            self._first_addresses = first_addresses(program, probed)
+
+    def total(self, buffer: BufferAccesses, name: str) -> float:
+        """The launch's total of one count, over the accesses to a buffer."""
+        counts, weights = self._memory.counts, self._sample.weights
+        return float(sum(self._by_block(counts[access][name]) @ weights for access in buffer.asked_bytes))
+
+    def distinct_bytes(self, buffer: BufferAccesses) -> _BufferBytes:
+        blocks, wave_blocks = self._launch.blocks, self._wave_blocks
+        asked = {access: self._by_block(values) for access, values in buffer.asked_bytes.items()}
+        span = (ceil_div(buffer.high, SECTOR_BYTES) - buffer.low // SECTOR_BYTES) * SECTOR_BYTES
+
+        by_block, busiest_ranges, uneven = self._bytes_by_block(buffer, np.sum(list(asked.values()), axis=0))
+        self.uneven |= uneven
+        by_block = np.minimum(by_block, span)
+        block = float(by_block @ self._sample.weights) / blocks
+        launch = min(block * blocks, span)
+
+        wave = block * wave_blocks
+        shifts = self._shifts_in_wave(sorted(asked, key=lambda access: -asked[access].sum()))
+        if shifts is not None and busiest_ranges is not None:
+            wave *= distinct_share(busiest_ranges, shifts)
+
+        if wave_blocks == blocks:
+            # The two estimate the same thing. The wave's is better only where like blocks leave gaps in the span.
+            leaves_gaps = not uneven and wave < _SPARSE_SHARE * launch and by_block.max() < _ALIKE_BLOCKS * block
+            launch = wave = wave if leaves_gaps else launch
+        wave = min(max(wave, block, launch * wave_blocks / blocks), launch)
+        return _BufferBytes(block, float(wave), launch)
+
+    def _by_block(self, by_warp: Array) -> Array:
+        totals: Array = np.broadcast_to(by_warp, (len(self._sample.blocks), self._launch.warps_per_block)).sum(1)
+        return totals
+
+    def _bytes_by_block(self, buffer: BufferAccesses, asked: Array) -> tuple[Array, Array | None, set[MemoryAccess]]:
+        """Each sampled block's distinct bytes, the ranges of the busiest traced one, and the uneven accesses.
+
+        The traced blocks are measured. The others are interpolated between those, by the bytes that they ``asked`` for.
+        """
+        traced = [_TracedBlock(block, n) for n, block in enumerate(self._memory.traced_blocks)]
+        distinct_by_asked: dict[float, float] = {}
+        busiest_ranges, uneven = None, set()
+        for block in sorted(traced, key=lambda block: -asked[block.in_sample]):
+            asked_bytes = asked[block.in_sample]
+            if 0 < asked_bytes < _DISTINCTLY_LESS * min(distinct_by_asked, default=np.inf):
+                sectors = _sectors_touched(buffer, block, self._launch.warps_per_block)
+                uneven |= sectors.uneven
+                starts, ends = sectors.ranges.T
+                distinct_by_asked[asked_bytes] = float((ends - starts).sum()) * sectors.scale
+                if busiest_ranges is None:
+                    busiest_ranges = sectors.ranges
+        if not distinct_by_asked:
+            return np.ceil(asked / SECTOR_BYTES) * SECTOR_BYTES, None, uneven
+        known_asked, known_distinct = np.transpose(sorted({0.0: 0.0, **distinct_by_asked}.items()))
+        beyond_busiest = np.maximum(asked / max(distinct_by_asked), 1)
+        return np.interp(asked, known_asked, known_distinct) * beyond_busiest, busiest_ranges, uneven
+
+    def _shifts_in_wave(self, accesses: list[MemoryAccess]) -> Array | None:
+        """How far each block of a wave is from its first, in the first of ``accesses`` that the probes made."""
+        access = next((access for access in accesses if access in self._first_addresses), None)
+        if access is None:
+            return None
+        every_block = np.empty((self._probed_blocks, 1, 1))
+        address, mask, _ = np.broadcast_arrays(*self._first_addresses[access], every_block)
+        most_active_thread = mask[:, 0].sum(0).argmax()
+        active_blocks = mask[:, 0, most_active_thread]
+        starts = address[active_blocks, 0, most_active_thread]
+        return np.asarray(starts - starts[0])
 
 
-def _starts(program: Program, counter: Counter, wave_blocks: int) -> Starts:
-    """Where a few threads of each block in a wave from the middle of the launch first reach memory."""
-    if wave_blocks == 1 or not counter.traffic:
-        return {}
-    first = (program.launch.blocks // wave_blocks - 1) // 2 * wave_blocks
-    return starts_of(program, consecutive(program.launch.grid, first, min(wave_blocks, _MAX_SCOUTS)))
-
-
-def _shifts(starts: Starts, accesses: list[Access], wave_blocks: int) -> Array | None:
-    """How far apart the blocks of a wave are, in the first of the accesses that the scouts made."""
-    for access in accesses:
-        if access in starts:
-            address, mask = starts[access]
-            address, mask, _ = np.broadcast_arrays(address, mask, np.empty((min(wave_blocks, _MAX_SCOUTS), 1, 1)))
-            thread = mask[:, 0].sum(0).argmax()
-            shifts: Array = address[mask[:, 0, thread], 0, thread]
-            return np.asarray(shifts - shifts[0])
-    return None
-
-
-def _pick(values: Array, block: int) -> Array:
-    chosen: Array = values[block if len(values) > 1 else 0]
+def _of_block(values: Array, index: int) -> Array:
+    """One block's part of an array, which has a single row if all blocks agree."""
+    chosen: Array = values[index if len(values) > 1 else 0]
     return chosen
 
 
-def _strides(visits: list[Visit], slot: int, block: int) -> tuple[list[list[Array]], set[tuple[LoopRun, Access]]]:
-    """Each visit's strides in the loops around it, from its last two iterations, and where a stride has changed."""
-    latest: dict[tuple[LoopRun, Access], tuple[Iteration, Visit, Array, Array]] = {}
+class _Motion(NamedTuple):
+    """How an access moves through a loop, as far as it has been followed."""
+
+    iteration: Iteration
+    request: GlobalRequest
+    """The access's first request in that iteration."""
+    stride: Array
+    """Bytes per iteration, by (warp, lane)."""
+    has_stride: Array
+    """The lanes that took part in both of the last two iterations."""
+
+
+def _find_strides(
+    requests: list[GlobalRequest], block: _TracedBlock
+) -> tuple[list[list[Array]], set[tuple[LoopRun, MemoryAccess]]]:
+    """Each request's stride in each loop around it, and the accesses whose stride changed within a run of a loop."""
+    motions: dict[tuple[LoopRun, MemoryAccess], _Motion] = {}
     strides: list[list[Array]] = []
     uneven = set()
-    none = np.zeros((1, 1), "i8"), np.zeros((1, 1), bool)
-    for visit in visits:
+    no_stride, no_lanes = np.zeros((1, 1), "i8"), np.zeros((1, 1), bool)
+    for request in requests:
         strides.append([])
-        for iteration in visit.iterations:
-            key = iteration.run, visit.access
-            earlier, seen, stride, known = latest.get(key, (iteration, visit, *none))
-            if earlier is not iteration:
-                apart = np.maximum(_pick(iteration.index, block) - _pick(earlier.index, block), 1)
-                moved = _pick(visit.address, slot) - _pick(seen.address, slot)
-                both = _pick(seen.mask, slot) & _pick(visit.mask, slot)
-                if (both & known & (np.abs(moved - stride * apart) > _DRIFT * np.abs(moved))).any():
+        for iteration in request.iterations:
+            key = iteration.run, request.access
+            if key not in motions:
+                motions[key] = _Motion(iteration, request, no_stride, no_lanes)
+            elif motions[key].iteration is not iteration:
+                motions[key], changed = _follow(motions[key], iteration, request, block)
+                if changed:
                     uneven.add(key)
-                stride, known, seen = np.where(_pick(seen.mask, slot), moved // apart, stride), both, visit
-            latest[key] = iteration, seen, stride, known
-            strides[-1].append(stride)
+            strides[-1].append(motions[key].stride)
     return strides, uneven
 
 
-def _touched(traffic: Traffic, slot: int, block: int, warps: int) -> tuple[Array, float, set[Access]]:
-    """One block's sectors, how many times more there are, and the accesses for which that is an estimate.
+def _follow(last: _Motion, iteration: Iteration, request: GlobalRequest, block: _TracedBlock) -> tuple[_Motion, bool]:
+    """The motion up to a later iteration, and whether its stride has changed."""
+    apart = _of_block(iteration.index, block.in_sample) - _of_block(last.iteration.index, block.in_sample)
+    apart = np.maximum(apart, 1)
+    moved = _of_block(request.address, block.in_trace) - _of_block(last.request.address, block.in_trace)
+    was_active = _of_block(last.request.mask, block.in_trace)
+    active_in_both = was_active & _of_block(request.mask, block.in_trace)
+    off_course = np.abs(moved - last.stride * apart) > _STRIDE_TOLERANCE * np.abs(moved)
+    changed = bool((active_in_both & last.has_stride & off_course).any())
+    return _Motion(iteration, request, np.where(was_active, moved // apart, last.stride), active_in_both), changed
+
+
+def _sectors_touched(buffer: BufferAccesses, block: _TracedBlock, warps: int) -> _BlockSectors:
+    """The sectors of one traced block.
 
     A request in a skipping loop repeats at its stride. Where it has none, the skipped iterations are taken to bring as
     many new sectors as those that ran.
     """
-    visits = traffic.visits[: _MAX_LANES // (32 * warps)]
-    depth = max(sum(iteration.count is not None for iteration in visit.iterations) for visit in visits)
-    strides, uneven = _strides(visits, slot, block)
-    tables, estimated = [], set()
-    placed = made = 0.0
-    for visit, own in zip(visits, strides, strict=True):
-        start, mask, repeats = _pick(visit.address, slot), _pick(visit.mask, slot), []
-        times = unplaced = float(mask.any())
-        for iteration, stride in zip(visit.iterations, own, strict=True):
-            if iteration.count is not None and iteration.before is not None:
-                count, before = _pick(iteration.count, block), _pick(iteration.before, block)
-                if (iteration.run, visit.access) in uneven:
-                    estimated.add(visit.access)
-                    unplaced *= count.max()
-                else:
-                    start = start - stride * np.where(stride < 0, before + 1 - count, before)
-                    repeats += [np.abs(stride), count]
-                    times *= count.max()
-        placed, made = placed + times, made + times * unplaced
-        table = np.empty((2 + 2 * depth, warps, 32), "i8")
-        for column, values in enumerate([start, start + visit.access.width, *repeats, *[0, 1] * depth][: len(table)]):
-            table[column] = values
-        tables.append(table.reshape(len(table), -1) if mask.all() else table[:, np.broadcast_to(mask, (warps, 32))])
-    rows = coalesced(np.concatenate(tables, axis=1).T)
-    if not len(rows):  # Its requests all came later than those that were kept.
-        return np.array([[0, SECTOR_BYTES]]), (traffic.high - traffic.low) / SECTOR_BYTES, estimated
-    intervals, scale = sectors_of(rows)
-    return intervals, scale * len(traffic.visits) / len(visits) * made / placed, estimated
+    requests = buffer.requests[: _MAX_LANES // (WARP * warps)]
+    depth = max(sum(iteration.count is not None for iteration in request.iterations) for request in requests)
+    strides, uneven_in_loop = _find_strides(requests, block)
+    tables, uneven = [], set()
+    requests_placed = requests_made = 0.0
+    for request, own_strides in zip(requests, strides, strict=True):
+        start, mask = _of_block(request.address, block.in_trace), _of_block(request.mask, block.in_trace)
+        repeats = []
+        even_repeats = uneven_repeats = float(mask.any())
+        for iteration, stride in zip(request.iterations, own_strides, strict=True):
+            if iteration.count is None or iteration.before is None:
+                continue
+            count, before = _of_block(iteration.count, block.in_sample), _of_block(iteration.before, block.in_sample)
+            if (iteration.run, request.access) in uneven_in_loop:
+                uneven.add(request.access)
+                uneven_repeats *= count.max()
+            else:
+                iterations_to_lowest = np.where(stride < 0, count - before - 1, -before)
+                start = start + stride * iterations_to_lowest
+                repeats.append((np.abs(stride), count))
+                even_repeats *= count.max()
+        requests_placed += even_repeats
+        requests_made += even_repeats * uneven_repeats
+        tables.append(_address_columns(start, request.access.width, repeats, mask, depth, warps))
+    address_set = join_neighbours(np.concatenate(tables, axis=1).T)
+    if not len(address_set):  # The block's requests all came later than those that were kept.
+        return _BlockSectors(np.array([[0, SECTOR_BYTES]]), (buffer.high - buffer.low) / SECTOR_BYTES, uneven)
+    ranges, scale = sectors_of(address_set)
+    return _BlockSectors(ranges, scale * len(buffer.requests) / len(requests) * requests_made / requests_placed, uneven)
+
+
+def _address_columns(
+    start: Array, width: int, repeats: list[tuple[Array, Array]], mask: Array, depth: int, warps: int
+) -> Array:
+    """A request as a transposed table of `address_sets`, with an entry for each active lane and ``depth`` repeats."""
+    padded = [*repeats, *[NO_REPEAT] * (depth - len(repeats))]
+    columns = [start, start + width, *(values for repeat in padded for values in repeat)]
+    table = np.empty((len(columns), warps, WARP), "i8")
+    for column, values in enumerate(columns):
+        table[column] = values
+    return table.reshape(len(columns), -1) if mask.all() else table[:, np.broadcast_to(mask, (warps, WARP))]

@@ -6,34 +6,42 @@ from math import prod
 
 import numpy as np
 
+from perfscope.collectors.source.ptx.address_space import WINDOWS, buffer_address
 from perfscope.collectors.source.ptx.arguments import bind
-from perfscope.collectors.source.ptx.regions import WINDOWS, buffer_address
 from perfscope.collectors.source.ptx.syntax import Function, Instruction, Variable, is_literal
-from perfscope.collectors.source.ptx.values import DTYPES, Array, constant, uniform
+from perfscope.collectors.source.ptx.values import DTYPES, WARP, Array, ceil_div, constant, round_up, uniform
 from perfscope.core.candidate import Argument
 from perfscope.core.errors import InputError
 
 _MAX_CONSTANT_BYTES = 2**16
-_LANE_MASKS = {"eq": (1, 0), "lt": (1, -1), "le": (2, -1), "ge": (-1, 0), "gt": (-2, 0)}
+_WIDEST_LOAD_BYTES = _DYNAMIC_SHARED_ALIGNMENT = 16
+_MAX_GRID_SIDE, _MAX_THREADS = 2**31 - 1, 1024
+_LEAST_INDEX_RANGE, _USUAL_INDEX_RANGE, _MOST_INDEX_RANGE = 2**8, 2**20, 2**24
 
 Shape3 = tuple[int, int, int]
 
 
 def lay_out(variables: Sequence[Variable]) -> tuple[dict[str, int], int]:
-    """Offsets of variables in one space, and their total size. Those with no size all come last."""
+    """Offsets of variables in one space, and their total size. Dynamic shared arrays all start after the others."""
     offsets, end = {}, 0
-    for variable in sorted(variables, key=lambda v: not v.size_bytes):
-        alignment = variable.alignment if variable.size_bytes else max(variable.alignment, 16)
-        offsets[variable.name] = -(-end // alignment) * alignment
-        end = offsets[variable.name] + variable.size_bytes if variable.size_bytes else end
+    for variable in variables:
+        if variable.size_bytes:
+            offsets[variable.name] = round_up(end, variable.alignment)
+            end = offsets[variable.name] + variable.size_bytes
+    for variable in variables:
+        if not variable.size_bytes:
+            offsets[variable.name] = round_up(end, max(variable.alignment, _DYNAMIC_SHARED_ALIGNMENT))
     return offsets, end
 
 
 @dataclass(frozen=True)
-class Launch:
+class LaunchState:
+    """All that is fixed before the first instruction runs."""
+
     grid: Shape3
     block: Shape3
     symbols: dict[str, int]
+    """The address of each variable within its state space."""
     arguments: dict[str, Array]
     constants: Array
     """The bytes of constant memory, as far as the source gives them."""
@@ -50,23 +58,25 @@ class Launch:
 
     @property
     def warps_per_block(self) -> int:
-        return -(-self.threads // 32)
+        return ceil_div(self.threads, WARP)
 
     def registers(self, blocks: Array, threads: Array) -> dict[str, Array]:
         """All that is set at the start, for blocks by (x, y, z) and threads by their number in (warp, lane)."""
         known = {name: uniform(address, "i8") for name, address in self.symbols.items()} | self.arguments
         threads = threads.astype("u4")[None]
         for axis, name in enumerate("xyz"):
-            own = threads // prod(self.block[:axis]) % self.block[axis]
-            known[f"%tid.{name}"] = own if self.block[axis] > 1 else uniform(0, "u4")
-            place = blocks[:, axis].astype("u4").reshape(-1, 1, 1)
-            known[f"%ctaid.{name}"] = place if self.grid[axis] > 1 else uniform(0, "u4")
+            thread_index = threads // prod(self.block[:axis]) % self.block[axis]
+            known[f"%tid.{name}"] = thread_index if self.block[axis] > 1 else uniform(0, "u4")
+            block_index = blocks[:, axis].astype("u4").reshape(-1, 1, 1)
+            known[f"%ctaid.{name}"] = block_index if self.grid[axis] > 1 else uniform(0, "u4")
             known[f"%ntid.{name}"] = uniform(self.block[axis], "u4")
             known[f"%nctaid.{name}"] = uniform(self.grid[axis], "u4")
-        lane = threads[:, :1] % 32
-        for name, (times, plus) in _LANE_MASKS.items():
-            known[f"%lanemask_{name}"] = (times * (1 << lane.astype("i8")) + plus).astype("u4")
-        return known | {"%laneid": lane, "%warpid": threads // 32, "WARP_SZ": uniform(32, "u4")}
+        lane = threads[:, :1] % WARP
+        own_bit = 1 << lane.astype("i8")
+        below, up_to = own_bit - 1, 2 * own_bit - 1
+        for relation, bits in {"eq": own_bit, "lt": below, "le": up_to, "ge": ~below, "gt": ~up_to}.items():
+            known[f"%lanemask_{relation}"] = bits.astype("u4")
+        return known | {"%laneid": lane, "%warpid": threads // WARP, "WARP_SZ": uniform(WARP, "u4")}
 
 
 def launch_of(
@@ -76,22 +86,36 @@ def launch_of(
     grid: Sequence[int],
     block: Sequence[int],
     args: Sequence[Argument],
-) -> Launch:
-    symbols: dict[str, int] = {}
+) -> LaunchState:
+    symbols = _addresses(variables, buffers_taken=len(args))
+    constants = _constant_memory(variables, symbols)
+    grid_sides, block_sides = _shape("grid", grid, _MAX_GRID_SIDE), _shape("block", block, _MAX_THREADS)
+    if prod(block_sides) > _MAX_THREADS:
+        raise InputError(f"A block of {prod(block_sides):,} threads cannot be launched. Use at most {_MAX_THREADS:,}.")
+    # The largest integer argument is most often the length of an array, and so a bound on indices.
+    largest_integer = max((value for value in args if isinstance(value, int)), default=_USUAL_INDEX_RANGE)
+    index_range = min(max(largest_integer, _LEAST_INDEX_RANGE), _MOST_INDEX_RANGE)
+    return LaunchState(grid_sides, block_sides, symbols, bind(entry, instructions, args), constants, index_range)
+
+
+def _addresses(variables: Sequence[Variable], buffers_taken: int) -> dict[str, int]:
+    """Each global variable is a buffer of its own, numbered after the arguments."""
+    addresses: dict[str, int] = {}
     for space in WINDOWS:
-        symbols |= lay_out([variable for variable in variables if variable.space == space])[0]
+        offsets, _ = lay_out([variable for variable in variables if variable.space == space])
+        addresses |= offsets
     for n, variable in enumerate(variable for variable in variables if variable.space == "global"):
-        symbols[variable.name] = buffer_address(len(args) + n)
-    constants = np.zeros(_MAX_CONSTANT_BYTES + 16, "u1")
+        addresses[variable.name] = buffer_address(buffers_taken + n)
+    return addresses
+
+
+def _constant_memory(variables: Sequence[Variable], addresses: dict[str, int]) -> Array:
+    memory = np.zeros(_MAX_CONSTANT_BYTES + _WIDEST_LOAD_BYTES, "u1")
     for variable in variables:
-        if (image := initial_bytes(variable)) is not None:
-            place = constants[symbols[variable.name] :][: len(image)]
-            place[:] = image[: len(place)]
-    largest = max((value for value in args if isinstance(value, int)), default=2**20)
-    shapes = _shape("grid", grid, 2**31 - 1), _shape("block", block, 1024)
-    if prod(shapes[1]) > 1024:
-        raise InputError(f"A block of {prod(shapes[1]):,} threads cannot be launched. Use at most 1,024.")
-    return Launch(*shapes, symbols, bind(entry, instructions, args), constants, min(max(largest, 256), 2**24))
+        if (contents := initial_bytes(variable)) is not None:
+            room = memory[addresses[variable.name] :][: len(contents)]
+            room[:] = contents[: len(room)]
+    return memory
 
 
 def initial_bytes(variable: Variable) -> Array | None:

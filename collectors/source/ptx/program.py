@@ -1,85 +1,111 @@
-"""All that is known of a kernel before it runs: what depends on data, and what has to be computed."""
+"""All that is known of a kernel before it runs: what depends on data, and what has to be computed.
+
+Dependence on data spreads forward, from loads to all that is computed from them. Need spreads backward, from addresses
+and conditions to all that they are computed from. Most of a kernel's arithmetic is not needed, and never runs.
+"""
 
 from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from perfscope.collectors.source.ptx.accesses import find_accesses, space_of
-from perfscope.collectors.source.ptx.costs import find_costs
-from perfscope.collectors.source.ptx.flow import Block, Flow
-from perfscope.collectors.source.ptx.launch import Launch, initial_bytes
+from perfscope.collectors.source.ptx.accesses import space_of
+from perfscope.collectors.source.ptx.flow import BasicBlock, ControlFlow
+from perfscope.collectors.source.ptx.launch import LaunchState, initial_bytes
+from perfscope.collectors.source.ptx.pipes import find_pipes
 from perfscope.collectors.source.ptx.syntax import Instruction, Variable, is_literal
 from perfscope.collectors.source.ptx.values import DTYPES, operation
+from perfscope.collectors.source.ptx.vectorising import find_accesses
 
-ACROSS_LANES = ("shfl", "vote", "activemask", "elect")
-_DECLARED = ("%r", "%f", "%p", "%h", "%SP")
+_WARP_OPS = ("shfl", "vote", "activemask", "elect")
+_ORDINARY_REGISTERS = ("%r", "%f", "%p", "%h", "%SP")
+_DISCARDED_RESULT = "_"
 
 
-class Program:
-    def __init__(self, flow: Flow, launch: Launch, variables: Mapping[str, Variable]) -> None:
+class PtxProgram:
+    def __init__(self, flow: ControlFlow, launch: LaunchState, variables: Mapping[str, Variable]) -> None:
         self.flow, self.launch, self._variables = flow, launch, variables
         self.accesses = find_accesses(flow, launch.symbols)
-        self.costs = find_costs(flow, self.accesses)
-        self.unknown: set[str] = set()
+        self.pipes = find_pipes(flow, self.accesses)
+        self.from_data: set[str] = set()
         """Registers whose values depend on data."""
-        self.regions: dict[Block, list[Block]] = {}
-        """For each branch on data, the blocks that it decides on."""
-        self._find_unknown()
-        wanted = [name for block in flow.blocks if block.branch for name in block.branch.reads()]
-        wanted += [step.guard for step in flow.block_of if step.guard]
-        wanted = [name for name in wanted if name not in self.unknown]
-        self.steering = self.origins(wanted)
+        self.data_branches: dict[BasicBlock, list[BasicBlock]] = {}
+        """For each basic block that ends in a branch on data, the blocks that the branch decides on."""
+        self._spread_from_data(self._sources_of_data())
+
+        conditions = [name for block in flow.blocks if block.branch for name in block.branch.reads()]
+        conditions += [instruction.guard for instruction in flow.block_of if instruction.guard]
+        conditions = [name for name in conditions if name not in self.from_data]
+        self.needed_for_branches = self.origins(conditions)
         """Registers that known conditions come from."""
-        for accesses in self.accesses.values():
-            for access in accesses:
-                wanted += [access.base, access.condition or "0", access.tile[1] if access.tile else "0"]
-        self.needed = self.origins(wanted)
+        addressing = [name for accesses in self.accesses.values() for access in accesses for name in access.operands()]
+        self.needed = self.origins([*conditions, *addressing])
         """Registers that addresses and known conditions come from. No others are computed."""
 
-    def origins(self, names: Iterable[str], within: set[Block] | None = None) -> set[str]:
-        """The registers, and all from which they are computed."""
+    def origins(self, names: Iterable[str], within: set[BasicBlock] | None = None) -> set[str]:
+        """These registers and all that they are computed from, by any instruction or by those ``within`` blocks."""
         found: set[str] = set()
         stack = [name for name in names if not is_literal(name)]
         while stack:
             name = stack.pop()
             if name not in found:
                 found.add(name)
-                for step in self.flow.definitions.get(name, ()):
-                    if within is None or self.flow.block_of[step] in within:
-                        stack += step.reads()
+                for instruction in self.flow.definitions.get(name, ()):
+                    if within is None or self.flow.block_of[instruction] in within:
+                        stack += instruction.reads()
         return found
 
-    def on_data(self, step: Instruction) -> bool:
-        return not self.unknown.isdisjoint(step.reads())
+    def on_data(self, instruction: Instruction) -> bool:
+        return not self.from_data.isdisjoint(instruction.reads())
 
-    def computes(self, step: Instruction) -> bool:
-        """Whether its results follow from its operands."""
-        if step.op == "ld" and space_of(step) == "const" and step.type in DTYPES:
-            tables = [self._variables[n] for n in self.origins([step.addresses[0].base]) if n in self._variables]
+    def has_address_from_data(self, instruction: Instruction) -> bool:
+        return any(access.base in self.from_data for access in self.accesses.get(instruction, ()))
+
+    def can_compute(self, instruction: Instruction) -> bool:
+        """Whether an instruction's results follow from its operands, with nothing read from the kernel's data."""
+        if instruction.op == "ld" and space_of(instruction) == "const" and instruction.type in DTYPES:
+            names = self.origins([instruction.addresses[0].base])
+            tables = [self._variables[name] for name in names if name in self._variables]
             return bool(tables) and all(initial_bytes(table) is not None for table in tables)
-        return step.op in (*ACROSS_LANES, "cvta", "isspacep") or waits(step) or operation(step) is not None
+        return (
+            instruction.op in (*_WARP_OPS, "cvta", "isspacep")
+            or polls_barrier(instruction)
+            or operation(instruction) is not None
+        )
 
-    def _find_unknown(self) -> None:
+    def _sources_of_data(self) -> list[str]:
+        """Results that cannot be computed, and special registers with no known value, such as clocks."""
         flow = self.flow
-        given = self.launch.registers(np.zeros((1, 3)), np.zeros((1, 1)))
-        # Registers that nothing sets are undefined values; other names are clocks, the SM's number and the like.
-        stack = [n for n in flow.uses if n not in flow.definitions and n not in given and not n.startswith(_DECLARED)]
-        stack += [name for step in flow.block_of if step.results and not self.computes(step) for name in step.results]
-        while stack:
-            name = stack.pop()
-            if name in self.unknown or name == "_":
+        given = self.launch.registers(blocks=np.zeros((1, 3)), threads=np.zeros((1, 1)))
+        never_set = (name for name in flow.uses if name not in flow.definitions and name not in given)
+        special = [name for name in never_set if not name.startswith(_ORDINARY_REGISTERS)]
+        uncomputable = (
+            instruction for instruction in flow.block_of if instruction.results and not self.can_compute(instruction)
+        )
+        return special + [name for instruction in uncomputable for name in instruction.results]
+
+    def _spread_from_data(self, pending: list[str]) -> None:
+        while pending:
+            name = pending.pop()
+            if name in self.from_data or name == _DISCARDED_RESULT:
                 continue
-            self.unknown.add(name)
-            for step in flow.uses.get(name, ()):
-                block = flow.block_of[step]
-                stack += () if waits(step) else step.results
-                if step is block.branch and block not in self.regions:
-                    inside, meeting = ([], None) if block.leaves_loop else flow.region(block)
-                    self.regions[block] = inside
-                    if meeting:
-                        stack += [r for b in inside for s in b.instructions for r in s.results if r in meeting.live]
+            self.from_data.add(name)
+            for user in self.flow.uses.get(name, ()):
+                if not polls_barrier(user):
+                    pending += user.results
+                block = self.flow.block_of[user]
+                if user is block.branch and block not in self.data_branches:
+                    pending += self._add_data_branch(block)
+
+    def _add_data_branch(self, fork: BasicBlock) -> list[str]:
+        """Note a branch on data. Return the registers that its sides set for later use, which depend on data too."""
+        sides, meeting = ([], None) if fork.leaves_loop else self.flow.sides_of(fork)
+        self.data_branches[fork] = sides
+        if meeting is None:
+            return []
+        results = (name for block in sides for instruction in block.instructions for name in instruction.results)
+        return [name for name in results if name in meeting.live]
 
 
-def waits(step: Instruction) -> bool:
+def polls_barrier(instruction: Instruction) -> bool:
     """Whether it asks if a barrier has completed, to which the answer is taken to be yes."""
-    return step.op == "mbarrier" and bool({"try_wait", "test_wait"}.intersection(step.modifiers))
+    return instruction.op == "mbarrier" and bool({"try_wait", "test_wait"}.intersection(instruction.modifiers))

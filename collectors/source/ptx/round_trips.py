@@ -1,97 +1,134 @@
-"""Which loads are in flight together, so that a warp waits for them once."""
+"""Finds the loads that are in flight together, so that a warp waits for them once: a round trip.
+
+ptxas moves each load as early as it may. Round trips are numbered along a stretch of code, and a load joins the one
+after the last that it has to wait for.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
 
 from perfscope.collectors.source.ptx.accesses import space_of
-from perfscope.collectors.source.ptx.costs import is_predicated
-from perfscope.collectors.source.ptx.flow import Block, Loop
-from perfscope.collectors.source.ptx.program import Program
+from perfscope.collectors.source.ptx.flow import BasicBlock, Loop
+from perfscope.collectors.source.ptx.pipes import is_predicated
+from perfscope.collectors.source.ptx.program import PtxProgram
 from perfscope.collectors.source.ptx.syntax import Instruction, integer
 
-_IN_FLIGHT = 32
+_MAX_IN_FLIGHT = 32
 """The most loads that a warp has registers for."""
-_INCIDENTAL, _HIDING = 32, 256
+_HIDES_NOTHING, _HIDES_ALL = 32, 256
 """Instructions between a load and its use that hide none of the wait, and that hide all of it."""
+_MAX_MOVES_FOLLOWED = 3
 
 
-def round_trips(program: Program, shared: bool) -> list[list[Instruction]]:
-    """Groups of instructions, each of which costs a warp one wait."""
+def round_trips(program: PtxProgram, *, shared: bool) -> list[list[Instruction]]:
+    """Groups of instructions that each cost a warp one wait: for ``shared`` memory and shuffles, or else for global."""
     flow = program.flow
     bodies = [flow.body, *(loop.body for loop in flow.loops)]
-    groups = [group for body in bodies for group in _groups(program, body, shared)]
-    return groups if shared else groups + [[step] for step in flow.block_of if _awaits_copies(step)]
+    groups = [group for body in bodies for group in _group_loads(program, body, shared)]
+    if not shared:
+        groups += [[instruction] for instruction in flow.block_of if _awaits_copies(instruction)]
+    return groups
 
 
-class Overlap:
-    """How much of a wait for global memory a warp fills with its own instructions, as prefetching kernels do."""
-
-    def __init__(self, program: Program, issued: Mapping[Instruction, float]) -> None:
-        self._flow = program.flow
-        self._order = list(program.flow.block_of)
-        self._place = {step: n for n, step in enumerate(self._order)}
-        self._before = [0.0, *accumulate(issued.get(step, 0) for step in self._order)]
-
-    def exposed(self, group: list[Instruction], passes: float) -> float:
-        """The share of the wait that is left."""
-        flow, last = self._flow, group[-1]
-        loops = flow.block_of[last].loops
-        whole = self._before[self._place[last]] + self._before[-1]
-        if loops:
-            places = [self._place[step] for step in loops[-1].instructions()]
-            whole = self._before[places[-1] + 1] - self._before[places[0]]
-
-        def between(first: Instruction, second: Instruction) -> float:
-            gap = self._before[self._place[second]] - self._before[self._place[first] + 1]
-            return gap if self._place[second] > self._place[first] else gap + whole
-
-        if _awaits_copies(last):
-            near = loops[-1].instructions() if loops else self._order[: self._place[last]]
-            gaps = [between(step, last) for step in near if step.op == "cp" and step.addresses]
-            ahead = (integer(last.sources[0]) or 0) if last.sources and loops else 0
-            if not gaps:
-                return 0
-            filled = min(gaps) + ahead * whole
-        else:
-            filled = min((between(last, user) for user in self._users(last)), default=0)
-        return 1 if filled < _INCIDENTAL * passes else max(0, 1 - filled / passes / _HIDING)
-
-    def _users(self, step: Instruction, depth: int = 3) -> Iterator[Instruction]:
-        for name in step.results:
-            for user in self._flow.uses.get(name, ()):
-                yield from self._users(user, depth - 1) if user.op == "mov" and depth else (user,)
-
-
-def _awaits_copies(step: Instruction) -> bool:
-    return step.op == "cp" and ("wait_group" in step.modifiers or "wait_all" in step.modifiers)
-
-
-def _groups(program: Program, body: list[Block | Loop], shared: bool) -> list[list[Instruction]]:
+def _group_loads(program: PtxProgram, body: list[BasicBlock | Loop], shared: bool) -> list[list[Instruction]]:
     """A load goes as early as its address allows, but not above a barrier, a real branch or a store that may alias."""
-    groups: dict[int, list[Instruction]] = defaultdict(list)
-    ready: dict[str, int] = {}
-    floor = stored = awaited = 0
+    loads_of_trip: dict[int, list[Instruction]] = defaultdict(list)
+    ready_after: dict[str, int] = {}  # The trip after which each register has its value.
+    awaited = 0  # The latest trip that an instruction has waited for.
+    fence = last_store = 0  # The latest trips that a load cannot join, because of control flow and of stores.
     for item in body:
         if isinstance(item, Loop):
-            floor = max(groups, default=0)
+            fence = max(loads_of_trip, default=0)
             continue
-        if not is_predicated(item) and not any(map(is_predicated, item.predecessors)):
-            floor = max(floor, awaited)
-        for step in item.instructions:
-            level = max((ready.get(name, 0) for name in step.reads()), default=0)
-            awaited = max(awaited, level)
-            space = space_of(step) if step in program.accesses else "shared" if step.op == "shfl" else "const"
-            ours = space != "const" and (space == "shared") == shared
-            if step.op in ("bar", "barrier") or step is item.branch:
-                floor = max(floor, level if step is item.branch else awaited)
-            elif ours and any(program.flow.uses.get(name) for name in step.results):
-                level = max(level, floor, 0 if "nc" in step.modifiers else stored) + 1
-                while len(groups[level]) >= _IN_FLIGHT:
-                    level += 1
-                if program.accesses.get(step) != []:
-                    groups[level].append(step)
-            elif ours:
-                stored = max(stored, level)
-            ready.update(dict.fromkeys(step.results, level))
-    return [group for group in groups.values() if group]
+        follows_real_branch = not is_predicated(item) and not any(map(is_predicated, item.predecessors))
+        if follows_real_branch:
+            fence = max(fence, awaited)
+        for instruction in item.instructions:
+            trip = max((ready_after.get(name, 0) for name in instruction.reads()), default=0)
+            awaited = max(awaited, trip)
+            if instruction is item.branch:
+                fence = max(fence, trip)
+            elif instruction.op in ("bar", "barrier"):
+                fence = max(fence, awaited)
+            elif _goes_to(program, instruction, shared):
+                result_is_used = any(program.flow.uses.get(name) for name in instruction.results)
+                if result_is_used:
+                    is_read_only = "nc" in instruction.modifiers
+                    trip = max(trip, fence, 0 if is_read_only else last_store) + 1
+                    while len(loads_of_trip[trip]) >= _MAX_IN_FLIGHT:
+                        trip += 1
+                    is_merged_away = program.accesses.get(instruction) == []
+                    if not is_merged_away:
+                        loads_of_trip[trip].append(instruction)
+                else:
+                    last_store = max(last_store, trip)
+            ready_after.update(dict.fromkeys(instruction.results, trip))
+    return [loads for loads in loads_of_trip.values() if loads]
+
+
+def _goes_to(program: PtxProgram, instruction: Instruction, shared: bool) -> bool:
+    """Whether an instruction goes to the memory that is asked about. Shuffles take the path of shared memory."""
+    if instruction not in program.accesses:
+        return shared and instruction.op == "shfl"
+    space = space_of(instruction)
+    return space == "shared" if shared else space not in ("shared", "const")
+
+
+def _awaits_copies(instruction: Instruction) -> bool:
+    return instruction.op == "cp" and ("wait_group" in instruction.modifiers or "wait_all" in instruction.modifiers)
+
+
+class LatencyHiding:
+    """How much of a wait for global memory a warp fills with its own instructions, as prefetching kernels do.
+
+    ``issued`` is the launch's total of issue slots for each instruction.
+    """
+
+    def __init__(self, program: PtxProgram, issued: Mapping[Instruction, float]) -> None:
+        self._flow = program.flow
+        self._order = list(program.flow.block_of)
+        self._position = {instruction: n for n, instruction in enumerate(self._order)}
+        self._issued_before = [0.0, *accumulate(issued.get(instruction, 0) for instruction in self._order)]
+
+    def exposed_share(self, group: list[Instruction], waits: float) -> float:
+        """The share of a round trip that is not hidden, if the launch makes it ``waits`` times."""
+        last = group[-1]
+        loops, one_pass = self._flow.block_of[last].loops, self._issued_in_one_pass(last)
+
+        def issued_between(first: Instruction, second: Instruction) -> float:
+            start, end = self._position[first], self._position[second]
+            gap = self._issued_before[end] - self._issued_before[start + 1]
+            return gap if end > start else gap + one_pass
+
+        if _awaits_copies(last):
+            nearby = loops[-1].instructions() if loops else self._order[: self._position[last]]
+            gaps = [
+                issued_between(instruction, last)
+                for instruction in nearby
+                if instruction.op == "cp" and instruction.addresses
+            ]
+            if not gaps:
+                return 0
+            groups_left_pending = (integer(last.sources[0]) or 0) if last.sources and loops else 0
+            filled = min(gaps) + groups_left_pending * one_pass
+        else:
+            filled = min((issued_between(last, user) for user in self._users(last)), default=0)
+        return 1 if filled < _HIDES_NOTHING * waits else max(0, 1 - filled / waits / _HIDES_ALL)
+
+    def _issued_in_one_pass(self, instruction: Instruction) -> float:
+        """What is issued in one trip around the loop of an instruction. Outside loops, at least the whole kernel."""
+        loops = self._flow.block_of[instruction].loops
+        if not loops:
+            return self._issued_before[self._position[instruction]] + self._issued_before[-1]
+        positions = [self._position[member] for member in loops[-1].instructions()]
+        return self._issued_before[positions[-1] + 1] - self._issued_before[positions[0]]
+
+    def _users(self, instruction: Instruction, moves_left: int = _MAX_MOVES_FOLLOWED) -> Iterator[Instruction]:
+        """The instructions that wait for a result. A move does not wait, so its own users count instead."""
+        for name in instruction.results:
+            for user in self._flow.uses.get(name, ()):
+                if user.op == "mov" and moves_left:
+                    yield from self._users(user, moves_left - 1)
+                else:
+                    yield user
