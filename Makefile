@@ -22,7 +22,7 @@ soak: $(READY)
 	$(BIN)/python -m pip install --quiet atheris schemathesis uv
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest soak
 
-# The wheels that `make hardware` needs on a GPU machine with no package index. See docs/hardware-check.md.
+# The wheels that `make hardware` needs on a GPU machine with no package index. See docs/capture/hardware-check.md.
 offline:
 	$(PYTHON) -m benchmarks.hardware.offline pack $(WHEELS) $(OFFLINE_PYTHON)
 

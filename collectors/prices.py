@@ -24,7 +24,7 @@ from perfscope.core.text import encoding_advice, read_text
 
 MAX_BYTES = 1 << 20
 MAX_OFFERS = 500
-_FORMAT = "See docs/choose.md for the format."
+_FORMAT = "See docs/forecast/choose.md for the format."
 _COLUMNS = {
     "gpu": ("gpu", "gpu_type", "gpu_model", "gpu_name", "card", "accelerator", "model", "name", "id"),
     "gpus": ("gpus", "gpu_count", "num_gpus", "gpus_per_machine", "gpus_per_node", "gpus_per_instance", "count"),

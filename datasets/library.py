@@ -73,7 +73,7 @@ def load(
 
 
 def load_table(name: str, table: str) -> pd.DataFrame:
-    """A table that is not of single ops, such as energaizer's ``networks``. docs/datasets.md lists them."""
+    """A table that is not of single ops, such as energaizer's ``networks``. docs/models/datasets.md lists them."""
     contents = contents_of(name)
     if table not in contents.rows:
         if name in SOURCES and table in SOURCES[name].required_tables:

@@ -29,7 +29,7 @@ _PAIRS = tuple(name.removesuffix("_h") for name in SIZE_COLUMNS if name.endswith
 _COUNTS = (*(name for name in SIZE_COLUMNS if name not in ("causal", "work_flops")), *_PAIRS, "flops")
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _LAYOUT = Layout(re.compile(r"\bop\b", re.I), lambda table: "op" in table.names and len(table.names) > 2)
-_FORM = "docs/datasets.md shows the form."
+_FORM = "docs/models/datasets.md shows the form."
 
 
 def convert_csv(path: Path, gpu: Gpu | None = None) -> Converted:

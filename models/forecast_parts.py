@@ -40,7 +40,7 @@ class ServedModel(Struct, frozen=True, kw_only=True):
 
 
 class Serving(Part, frozen=True, kw_only=True):
-    """An LLM's workload as the card would run it, with its latencies and memory. docs/llm.md defines each field."""
+    """An LLM's workload as the card would run it, with its latencies and memory: see docs/forecast/llm.md."""
 
     model: ServedModel
     batch: int

@@ -1,1 +1,1 @@
-"""`make hardware`: prove perfscope on a real GPU. docs/hardware-check.md is its manual."""
+"""`make hardware`: prove perfscope on a real GPU. docs/capture/hardware-check.md is its manual."""

@@ -1,4 +1,4 @@
-"""One candidate from its source to a `Measurement`: checks, timing, energy, and the checks that must come last."""
+"""One candidate from its source to a `CandidateMeasurement`: checks, timing, energy, and the checks that must come last."""
 
 import math
 from contextlib import ExitStack, suppress
@@ -7,13 +7,13 @@ from typing import Any
 from perfscope.collectors.harness.arrays import arrays_in
 from perfscope.collectors.harness.checks import Checks, ReferenceFailure, of_reference
 from perfscope.collectors.harness.kernel_arguments import check_launch
-from perfscope.collectors.harness.measurement import Measurement
+from perfscope.collectors.harness.measurement import CandidateMeasurement
 from perfscope.collectors.harness.options import Options
 from perfscope.collectors.harness.power import Meter
-from perfscope.collectors.harness.roof import Work, least_time_s, roof_share
-from perfscope.collectors.harness.target import CUDA_RUNNER, TORCH_RUNNER, Target
+from perfscope.collectors.harness.roof import RoofWork, least_time_s, roof_share
+from perfscope.collectors.harness.target import CUDA_RUNNER, TORCH_RUNNER, MeasuredDevice
 from perfscope.collectors.harness.timing import median_interval, spread, time_both
-from perfscope.collectors.harness.wire import Failure, Loop
+from perfscope.collectors.harness.wire import CallLoop, CandidateError
 from perfscope.collectors.harness.worker import Worker
 from perfscope.core.candidate import Candidate
 from perfscope.core.errors import InputError, UnavailableError
@@ -28,7 +28,7 @@ _GAPS = 1.25
 def check_measurable(candidate: Candidate, device: str) -> None:
     name = f"The candidate {candidate.id!r:.60}"
     if not candidate.source:
-        raise InputError(f"{name} has no source to run. Give it source or file: see docs/measure.md.")
+        raise InputError(f"{name} has no source to run. Give it source or file: see docs/search/measure.md.")
     if candidate.language not in RUNNERS:
         raise InputError(f"{name} is in {candidate.language!r:.30}. The languages that can run are cuda and python.")
     if candidate.language == "cuda":
@@ -37,7 +37,9 @@ def check_measurable(candidate: Candidate, device: str) -> None:
         check_launch(candidate)
 
 
-def run_trial(candidate: Candidate, reference: Candidate, options: Options, target: Target) -> Measurement:
+def run_trial(
+    candidate: Candidate, reference: Candidate, options: Options, target: MeasuredDevice
+) -> CandidateMeasurement:
     if target.identity and target.identity.exclusive:
         raise UnavailableError(
             f"{target.device} admits one process at a time, and the reference needs its own. "
@@ -47,19 +49,19 @@ def run_trial(candidate: Candidate, reference: Candidate, options: Options, targ
     with ExitStack() as stack:
         try:
             found = _Trial(candidate, reference, options, target, stack).run()
-        except Failure as failure:
+        except CandidateError as failure:
             found = {"failed": failure.kind, "reason": failure.reason}
         except ReferenceFailure as fault:
             # One file may hold both, and then a fault on loading it is the candidate's.
             shared = candidate.source == reference.source and candidate.params == reference.params
             own = shared and (fault.loading or fault.failure.kind == "cheat")
             found = {"failed": fault.failure.kind if own else "reference", "reason": fault.failure.reason}
-    return Measurement(**names, gpu=target.label, **found)
+    return CandidateMeasurement(**names, gpu=target.label, **found)
 
 
 class _Trial:
     def __init__(
-        self, candidate: Candidate, reference: Candidate, options: Options, target: Target, stack: ExitStack
+        self, candidate: Candidate, reference: Candidate, options: Options, target: MeasuredDevice, stack: ExitStack
     ) -> None:
         self._candidate, self._reference, self._options, self._target = candidate, reference, options, target
         self._meter = stack.enter_context(Meter(target))
@@ -132,12 +134,12 @@ class _Trial:
         if reference_s < least_s and op:
             self._warnings.append("The reference beats the physical bound for its op. Correct the op's sizes.")
         elif time_s < least_s <= reference_s:
-            raise Failure("cheat", f"its time of {time_s:.3g} s is below the physical bound of {least_s:.3g} s")
+            raise CandidateError("cheat", f"its time of {time_s:.3g} s is below the physical bound of {least_s:.3g} s")
 
     def _energy(self, time_s: float) -> dict[str, Any]:
         batch = max(1, min(round(_BATCH_S / time_s), 2000))
         wanted = self._options.energy
-        draw = self._meter.during(lambda seconds: self._ours.call("loop", Loop, seconds, batch)) if wanted else None
+        draw = self._meter.during(lambda seconds: self._ours.call("loop", CallLoop, seconds, batch)) if wanted else None
         if draw is None:
             self._missing["energy_j"] = self._meter.missing or "it was not asked for"
             return {}
@@ -156,12 +158,12 @@ class _Trial:
             self._missing["roof_fraction"] = "its FLOPs or the GPU's ceilings are unknown; give the candidate an op"
         return {}
 
-    def _work(self, checks: Checks, time_s: float) -> Work:
+    def _work(self, checks: Checks, time_s: float) -> RoofWork:
         if op := self._reference.op or self._candidate.op:
-            return Work(op.flops, op.dram_bytes, op.precision)
+            return RoofWork(op.flops, op.dram_bytes, op.precision)
         arrays, flops, weights = [*arrays_in(checks.inputs), *checks.outputs], None, 0.0
         if self._reference.language != "cuda":
-            with of_reference(), suppress(Failure):
+            with of_reference(), suppress(CandidateError):
                 flops, weights = self._theirs.call("work", tuple[float, float])
         dtypes = {array.dtype for array in arrays}
         precision = next((pipe for dtype, pipe in _PIPES.items() if dtype in dtypes), "fp32")
@@ -169,4 +171,4 @@ class _Trial:
         # Faster than the FP32 pipe allows, it must have used TF32.
         if precision == "fp32" and flops and gpu and flops / time_s > (gpu.peak("fp32") or math.inf):
             precision = "tf32_tc"
-        return Work(flops, weights + sum(array.raw.nbytes for array in arrays), precision)
+        return RoofWork(flops, weights + sum(array.raw.nbytes for array in arrays), precision)

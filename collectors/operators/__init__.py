@@ -1,6 +1,6 @@
 """The FLOPs, least bytes and precision of PyTorch operators, worked out from their arguments alone.
 
-Unknown is better than wrong: a rule that lacks something it needs gives no answer. docs/operators.md has the
+Unknown is better than wrong: a rule that lacks something it needs gives no answer. docs/analyse/operators.md has the
 conventions.
 """
 

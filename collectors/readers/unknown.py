@@ -36,7 +36,7 @@ _BY_TEXT = (
 _OTHERWISE = (
     "it is in no format that perfscope reads. Those are PyTorch (Kineto) traces; ncu reports, CSV and text; nsys "
     "reports, SQLite and stats; nvidia-smi CSV and dmon logs; NVBench JSON; CUTLASS profiler CSV; and run files. "
-    "docs/formats.md says how to record each."
+    "docs/capture/formats.md says how to record each."
 )
 
 

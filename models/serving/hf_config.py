@@ -116,7 +116,7 @@ def _model_type(inner: Mapping[str, Any], outer: Mapping[str, Any]) -> str:
         called = " ".join(filter(None, [str(stated or "")[:60], class_name and f"({class_name[:60]})"]))
         raise InputError(
             f"perfscope does not model the architecture {called}. It knows decoder-only transformers, dense or with "
-            "experts; docs/llm.md lists them."
+            "experts; docs/forecast/llm.md lists them."
         )
     return found
 
@@ -155,7 +155,9 @@ def _windows(keys: _Keys, kind: ModelType, layers: int) -> list[int]:
     values = keys.values
     if listed := keys.per_layer("layer_types", layers):
         if unknown := [entry for entry in listed if str(entry) not in _SLIDES]:
-            raise InputError(f"perfscope does not model its {unknown[0]!s:.40} layers; docs/llm.md lists what it does.")
+            raise InputError(
+                f"perfscope does not model its {unknown[0]!s:.40} layers; docs/forecast/llm.md lists what it does."
+            )
         slides = [_SLIDES[entry] for entry in listed]
     elif kind.windows == "pattern":
         period = keys.required("sliding_window_pattern")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True, kw_only=True)
 class Finding:
     kind: str
-    """A stable identifier, such as ``bank_conflicts``. docs/findings.md lists them."""
+    """A stable identifier, such as ``bank_conflicts``. docs/analyse/findings.md lists them."""
     title: str
     evidence: str
     action: str

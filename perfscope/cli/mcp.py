@@ -28,6 +28,8 @@ def mcp(
         llm, llm_url, llm_max_calls, llm_max_tokens, llm_max_seconds, llm_timeout, llm_concurrency
     )
     if sys.stdin.isatty():
-        say("Waiting for an MCP client on standard input. docs/serve.md says how to set one up. Ctrl-D stops.")
+        say(
+            "Waiting for an MCP client on standard input. docs/reference/serve.md says how to set one up. Ctrl-D stops."
+        )
     with suppress(KeyboardInterrupt):
         create_server([forecaster] if forecaster else []).run("stdio")

@@ -136,7 +136,7 @@ def unknown_gpu(name: str) -> InputError:
     guess = f" Did you mean {' or '.join(close)}?" if close else ""
     return InputError(
         f"{name[:80]!r} is not a GPU that perfscope knows.{guess} "
-        "`perfscope gpus` lists them; any other card takes a specification file (docs/gpus.md)."
+        "`perfscope gpus` lists them; any other card takes a specification file (docs/reference/gpus.md)."
     )
 
 

@@ -22,7 +22,7 @@ from perfscope.core.text import read_text
 
 MAX_FILE_BYTES = 1 << 20
 
-_FORMAT = "See docs/gpus.md for the format."
+_FORMAT = "See docs/reference/gpus.md for the format."
 _UNIT = re.compile(r" ?([A-Za-z/]{1,8})$")
 _IN_THOUSANDS = ("bw_gbs", "base_mhz", "boost_mhz")
 _LEAST_OF_THOSE = 10

@@ -22,7 +22,7 @@ MAX_CANDIDATES = 1_000_000
 MAX_SOURCE_BYTES = 4 << 20
 MAX_ID_CHARACTERS = 2_000
 
-_DOCS = "docs/rank.md"
+_DOCS = "docs/search/rank.md"
 _MEASUREMENTS = frozenset(("time_s", "time_ms", "time_us", "energy_j", "cache", "results", "Results"))
 _FORMS = {
     "id": "id is a name of your choice",

@@ -80,7 +80,7 @@ def test_the_documented_lines(cache, tmp_path):
     options = {"cache": str(cache), "simulation_mode": True, "quiet": True}
     names = {"tune_kernel": tune_kernel, "name": "kernel", "source": SOURCE, "size": 1, "arguments": ARGUMENTS}
     names |= {"tune_params": SPACE, "options": options, "caches": [write_lines(tmp_path / "h", history())]}
-    exec(snippets("integrations.md", "python")[0], names)
+    exec(snippets("search/integrations.md", "python")[0], names)
     assert BEST.items() <= names["results"][0].items()
 
 

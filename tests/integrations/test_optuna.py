@@ -101,7 +101,7 @@ def test_the_documented_lines():
         return time_of({name: trial.suggest_categorical(name, values) for name, values in SPACE.items()}) or math.inf
 
     names = {"optuna": optuna, "objective": objective, "rows": history()}
-    exec(snippets("integrations.md", "python")[1], names)
+    exec(snippets("search/integrations.md", "python")[1], names)
     assert names["study"].trials[0].params == BEST
     assert len(names["study"].trials) < 60 < len(CONFIGS)
 

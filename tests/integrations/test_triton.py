@@ -67,7 +67,7 @@ def driver(monkeypatch, tmp_path, tmp_path_factory):
 
 
 def documented_kernel(folder):
-    (folder / "kernel.py").write_text(HEAD + snippets("integrations.md", "python")[2])
+    (folder / "kernel.py").write_text(HEAD + snippets("search/integrations.md", "python")[2])
     return runpy.run_path(str(folder / "kernel.py"))["scale"]
 
 

@@ -70,15 +70,15 @@ def test_refusals(candidates, tmp_path, monkeypatch, options, message):
 
 def test_the_documented_files_and_command(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name, text in zip(("configs", "a100", "so-far"), snippets("rank.md", "json"), strict=True):
+    for name, text in zip(("configs", "a100", "so-far"), snippets("search/rank.md", "json"), strict=True):
         (tmp_path / f"{name}.jsonl").write_text(text)
-    ranking = run_json(*shlex.split(snippets("rank.md", "sh")[1])[1:])["ranking"]
+    ranking = run_json(*shlex.split(snippets("search/rank.md", "sh")[1])[1:])["ranking"]
     assert {row["id"]: row["decision"] for row in ranking} == {"a": "skip", "b": "measure", "c": "infeasible"}
 
 
 def test_the_documented_example_is_ranked_from_its_source(monkeypatch):
     monkeypatch.chdir(ROOT)
-    by_id = {row["id"]: row for row in run_json(*shlex.split(snippets("rank.md", "sh")[0])[1:])["ranking"]}
+    by_id = {row["id"]: row for row in run_json(*shlex.split(snippets("search/rank.md", "sh")[0])[1:])["ranking"]}
     assert by_id["64x32-padded"]["decision"] == "infeasible"
     plain, padded = by_id["32x8"], by_id["32x8-padded"]
     assert plain["counters"]["shared_wavefronts"] == 16.5 * padded["counters"]["shared_wavefronts"]

@@ -204,7 +204,7 @@ def test_requests_past_a_limit_are_refused(client, search):
     ):
         answer = client.post(f"/v1/{route}", json=body)
         assert (answer.status_code, f"the limit is {limit:,}" in answer.json()["error"]) == (413, True)
-        assert f"{limit:,}" in (ROOT / "docs" / "serve.md").read_text()
+        assert f"{limit:,}" in (ROOT / "docs" / "reference/serve.md").read_text()
 
 
 def test_a_stalled_forecaster_holds_up_no_tell_and_no_other_search():

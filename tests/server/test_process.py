@@ -59,7 +59,7 @@ def test_what_32_clients_were_told_is_stored_survives_a_kill_and_counts_once(sta
 def test_the_manuals_commands_work_and_an_endless_body_is_cut_off(start):
     require(shutil.which("curl"), "needs curl")
     _, url = start("serve")
-    blocks = re.findall(r"```sh\n(curl .*?)```", (ROOT / "docs" / "serve.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```sh\n(curl .*?)```", (ROOT / "docs" / "reference/serve.md").read_text(), re.DOTALL)
     script = "\n".join(blocks).replace("http://127.0.0.1:8750", url).replace("curl ", "curl --noproxy '*' -sS --fail ")
     done = subprocess.run(["sh", "-ec", script], capture_output=True, text=True, timeout=300)
     assert (done.returncode, done.stdout.count('{"schema":1')) == (0, script.count("curl ")), done.stderr

@@ -170,5 +170,5 @@ def test_any_damage_gives_a_model_or_a_message(config, damage):
 
 
 def test_the_manual_lists_every_type():
-    words = set((ROOT / "docs/llm.md").read_text().replace("`", " ").replace(",", " ").split())
+    words = set((ROOT / "docs/forecast/llm.md").read_text().replace("`", " ").replace(",", " ").split())
     assert set(MODEL_TYPES) <= words

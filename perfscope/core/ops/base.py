@@ -69,7 +69,7 @@ class Op(
             op: Op = convert(fields, KINDS.get(str(fields.get("op")), AnyOp), strict=False)
         except msgspec.ValidationError as error:
             raise InputError(
-                f"This is not an op: {_problem(fields, error, KINDS)}. See docs/predict.md for the forms."
+                f"This is not an op: {_problem(fields, error, KINDS)}. See docs/forecast/predict.md for the forms."
             ) from error
         return op
 

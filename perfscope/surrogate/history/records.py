@@ -8,7 +8,7 @@ import msgspec
 from perfscope.core.candidate import Outcome, Params
 from perfscope.surrogate.params import plain_value
 
-DOCS = "docs/rank.md"
+DOCS = "docs/search/rank.md"
 _FAILURES = {
     "compil": "compile",
     "runtime": "runtime",

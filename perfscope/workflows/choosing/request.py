@@ -54,7 +54,9 @@ class Request:
         if by not in (None, "cost", "energy"):
             raise InputError(f"--by is {by!r:.40}. Give cost or energy.")
         if prices is None and (by == "cost" or not gpus):
-            raise InputError("Give your prices with --prices FILE (see docs/choose.md), or --gpu to choose by energy.")
+            raise InputError(
+                "Give your prices with --prices FILE (see docs/forecast/choose.md), or --gpu to choose by energy."
+            )
         seconds = {key: _seconds(LIMIT_OPTIONS[key], text) for key, text in most.items() if text is not None}
         limits = LatencyLimits(seconds, _share("--percentile", percentile), _share("--confidence", confidence))
         order: Literal["cost", "energy"] = "energy" if by == "energy" or prices is None else "cost"

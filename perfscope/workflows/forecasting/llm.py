@@ -191,7 +191,7 @@ def _checked(fields: Mapping[str, Any]) -> LlmFields:
         if (name := place.rstrip("`").partition("[")[0]) in _EXPECTED:
             raise InputError(f"{name} is {fields[name]!r:.60}. Give {_EXPECTED[name]}.") from error
         problem = f"{name or 'it'}{said.removeprefix('Object') if not name else ': ' + said}".replace("`", "")
-        raise InputError(f"This is not an llm: {problem[:200]}. See docs/llm.md for its fields.") from error
+        raise InputError(f"This is not an llm: {problem[:200]}. See docs/forecast/llm.md for its fields.") from error
 
 
 def _model(model: Any, quantization: str | None, folder: Path | None) -> LanguageModel:

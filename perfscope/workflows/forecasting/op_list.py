@@ -74,7 +74,7 @@ def read_entries(path: Path, defaults: Mapping[str, Any] | None = None) -> list[
     """One JSON object after another, usually a line each; a JSON array of them will do too."""
     _refuse_model(path)
     text = read_text(path, "list of ops", MAX_FILE_BYTES, "Merge repeated ops with count.")
-    return _entries(json_values(text, path, "op", "docs/predict.md"), defaults or {}, str(path), path.parent)
+    return _entries(json_values(text, path, "op", "docs/forecast/predict.md"), defaults or {}, str(path), path.parent)
 
 
 def entries_of_arguments(words: Sequence[str], options: Mapping[str, Any]) -> list[Entry]:
@@ -136,7 +136,7 @@ def _entries(
         if len(entries) > MAX_OPS:
             raise InputError(f"{source} has over {MAX_OPS:,} ops, the limit. Merge repeated ops with count.")
     if not entries:
-        raise InputError(f"{source} has no ops. Write one op a line: see docs/predict.md.")
+        raise InputError(f"{source} has no ops. Write one op a line: see docs/forecast/predict.md.")
     return entries
 
 

@@ -49,7 +49,7 @@ def _files(path: Path) -> list[Path]:
     if path.suffix.lower() in (".cu", ".cuh", ".ptx", ".cpp"):
         raise InputError(
             f"{path} says nothing of its launch or its buffers. Describe it in a line of a .jsonl file: "
-            "see docs/measure.md."
+            "see docs/search/measure.md."
         )
     if not path.is_dir():
         return [path]

@@ -23,7 +23,9 @@ from perfscope.workflows.searching.searches import searches_folder
 def read_pools(names: Sequence[str], gpu: str | None, candidates: Path | None) -> tuple[list[Pool], list[str]]:
     """A pool for each search or file, and warnings. ``candidates`` has the source that a file's rows lack."""
     if not names:
-        raise InputError("Name the measurements: a stored search, or a tuning table. See docs/llm-forecaster.md.")
+        raise InputError(
+            "Name the measurements: a stored search, or a tuning table. See docs/search/llm-forecaster.md."
+        )
     card, _, warnings = target_of(gpu)
     pools = []
     for name in dict.fromkeys(names):
