@@ -5,7 +5,7 @@ import pandas as pd
 
 from perfscope.collectors.readers.kineto.events import Integers
 from perfscope.collectors.readers.kineto.places import modules
-from perfscope.collectors.readers.kineto.records import Spans
+from perfscope.collectors.readers.kineto.records import RecordedSpans
 from perfscope.collectors.readers.nsys_database import Database
 
 _TABLE = "NVTX_EVENTS"
@@ -27,8 +27,8 @@ class Ranges:
     def around(self, calls: pd.DataFrame, launch: Integers) -> pd.Categorical:
         """The innermost range around each launch. ``launch`` holds positions in ``calls``, with -1 for none."""
         keys = [(str(name), b"", b"", b"", b"") for name in self._names]
-        ranges = Spans(keys, self._key, *_columns(self._events))
-        return modules(Spans([""], np.zeros(len(calls), np.int64), *_columns(calls)), launch, ranges)
+        ranges = RecordedSpans(keys, self._key, *_columns(self._events))
+        return modules(RecordedSpans([""], np.zeros(len(calls), np.int64), *_columns(calls)), launch, ranges)
 
 
 def _columns(events: pd.DataFrame) -> tuple[Integers, Integers, Integers, Integers, Integers]:

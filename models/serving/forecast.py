@@ -55,15 +55,9 @@ class LlmForecast:
     warnings: tuple[str, ...] = ()
 
 
-def forecast_llm(workload: Workload, forecaster: Forecaster) -> LlmForecast:
-    return forecast_llms([workload], forecaster)[0]
-
-
-def forecast_llms(
-    workloads: Sequence[Workload], forecaster: Forecaster, model: ServingModel | None = None
-) -> list[LlmForecast]:
-    """Many workloads cost little more than one."""
-    model = model or ServingModel.installed()
+def forecast_llms(workloads: Sequence[Workload], forecaster: Forecaster) -> list[LlmForecast]:
+    """A forecast for each workload, in order. Many cost little more than one."""
+    model = ServingModel.installed()
     plans = [ServingPlan.of(workload, forecaster.gpu) for workload in workloads]
     feasible = [plan for plan in plans if plan.infeasible is None]
     timed = iter(_timed(feasible, forecaster, model) if feasible else ())

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -34,7 +34,7 @@ class Marks:
     sliced: bool
 
 
-class Trace(NamedTuple):
+class SensorSeries(NamedTuple):
     device: int
     time_s: Floats
     values: Floats
@@ -101,7 +101,7 @@ class Strips:
         padding_s = np.maximum(span_s / _PIXELS - (self._end[rows] - self._start[rows]), 0)
         return bool(padding_s.sum() > _MOST_PADDING * span_s)
 
-    def sensor(self, column: str, start_s: float, end_s: float) -> list[Trace]:
+    def sensor(self, column: str, start_s: float, end_s: float) -> list[SensorSeries]:
         """A column of the power table for each GPU, thinned so that every peak and dip stays.
 
         A predicted run has no samples, and its ``power_w`` is each activity's forecast, from its start.
@@ -116,7 +116,7 @@ class Strips:
         traces = []
         for device in np.unique(devices[known]):
             own = known & (devices == device)
-            traces.append(Trace(int(device), *_thinned(moments[own], values[own], start_s, end_s)))
+            traces.append(SensorSeries(int(device), *_thinned(moments[own], values[own], start_s, end_s)))
         return traces
 
     def _sliced(self, rows: Rows, lane: Rows, start_s: float, end_s: float) -> pd.DataFrame:
@@ -160,12 +160,13 @@ def kind_of(family: str) -> str:
     return family if family in KINDS else "other"
 
 
-def _kernel_table_rows(report: Report, device: Rows, name_code: Rows) -> NDArray[np.intp]:
+def _kernel_table_rows(report: Report, device: Rows, name_code: NDArray[Any]) -> NDArray[np.intp]:
     """The row of the report's kernel table for each pair of a device and a name, or `NO_CODE`."""
     names = report.run.activities.name.cat.categories
 
-    def keys(device: Rows, name_code: Rows) -> "pd.Index[int]":
-        return pd.Index(device * (len(names) + 1) + (name_code - NO_CODE))
+    def keys(device: Rows, name_code: NDArray[Any]) -> "pd.Index[int]":
+        packed: pd.Index[int] = pd.Index(device * (len(names) + 1) + (name_code - NO_CODE))
+        return packed
 
     table_codes = names.get_indexer(pd.Index(report.kernels.name, dtype=object))
     return keys(report.kernels.device.to_numpy("int64"), table_codes).get_indexer(keys(device, name_code))

@@ -13,7 +13,7 @@ from optuna.study import Study, StudyDirection
 from optuna.trial import FrozenTrial
 
 from perfscope.core.candidate import Candidate, Params
-from perfscope.integrations.optuna_pool import Pool
+from perfscope.integrations.optuna_pool import TrialPool
 from perfscope.integrations.optuna_space import Point, Space, draw, value_in
 from perfscope.surrogate.history import History, load_history
 from perfscope.surrogate.search import Surrogate
@@ -36,7 +36,7 @@ class Sampler(BaseSampler):
         self._history, notes = load_history(history)
         self._random, self._valid = Random(None if seed is None else int(seed)), valid
         self._seed = self._random.getrandbits(31)
-        self._pool: Pool | None = None
+        self._pool: TrialPool | None = None
         self._said: set[str] = set()
         for note in notes:
             warnings.warn(note, stacklevel=2)
@@ -60,7 +60,10 @@ class Sampler(BaseSampler):
                 return {}
             pool = self._pool_for(study, search_space)
             point = pool.ask(trial.number)
-            for note in [*pool.search.surrogate.warnings, *[_NONE_VALID] * (not point)]:
+            notes = list(pool.search.surrogate.warnings)
+            if not point:
+                notes.append(_NONE_VALID)
+            for note in notes:
                 if note not in self._said:
                     self._said.add(note)
                     warnings.warn(note, stacklevel=2)
@@ -87,8 +90,8 @@ class Sampler(BaseSampler):
         candidates = [Candidate(id=str(index), params=params) for index, params in enumerate(configs.values())]
         return Surrogate(candidates, None, self._history, self._seed).ask(1)[0].params if candidates else {}
 
-    def _pool_for(self, study: Study, space: Space) -> Pool:
+    def _pool_for(self, study: Study, space: Space) -> TrialPool:
         if self._pool is None or (self._pool.study_name, self._pool.space) != (study.study_name, space):
-            self._pool = Pool(study.study_name, space, self._history, self._valid, self._seed)
+            self._pool = TrialPool(study.study_name, space, self._history, self._valid, self._seed)
         self._pool.learn(study.get_trials(deepcopy=False), -1 if study.direction == StudyDirection.MAXIMIZE else 1)
         return self._pool

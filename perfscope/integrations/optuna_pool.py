@@ -18,7 +18,7 @@ _LEADERS = 3
 _FROM_HISTORY = 2_000
 
 
-class Pool:
+class TrialPool:
     """The study is the record, so trials that were enqueued, loaded or run by other processes count too.
 
     A point has a value for every parameter. A trial of a conditional objective uses only some of them.

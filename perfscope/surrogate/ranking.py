@@ -25,7 +25,7 @@ def ranking(
     costs = np.exp(np.clip(log_costs, *LOG_COST_BOUNDS)).T.tolist()
     p_best = policy.chance_of_best(belief, unmeasured).tolist()
     skip = policy.skippable(belief, unmeasured, log_costs).tolist()
-    has_opinion = belief.advice.has_figure.any(0)
+    has_opinion = np.asarray(belief.advice.has_figure.any(0))
     superlative = "fastest" if objective == "time" else "thriftiest"
 
     def reason_for_unmeasured(row: int, doubts: Sequence[str] | None) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from perfscope.core.candidate import Candidate
 from perfscope.surrogate.forecaster import CandidateForecaster
-from perfscope.surrogate.history import History, Table
+from perfscope.surrogate.history import Table
 from perfscope.surrogate.policy import NEAR
 from perfscope.surrogate.search import Surrogate
 
@@ -33,18 +33,11 @@ def replay(surrogate: Surrogate, table: Table, batch: int = 1) -> Iterator[Candi
             yield candidate
 
 
-def measurements_to_reach(
-    table: Table,
-    seed: int = 0,
-    *,
-    history: History = (),
-    forecasters: Sequence[CandidateForecaster] = (),
-    most: int = MOST_MEASUREMENTS,
-) -> int:
-    """How many measurements a search takes until one is within 5% of the fastest, or ``most`` if it takes more."""
+def measurements_to_reach(table: Table, seed: int, *, forecasters: Sequence[CandidateForecaster]) -> int:
+    """How many measurements a search takes until one is within 5% of the fastest, up to `MOST_MEASUREMENTS`."""
     wanted = near_best(table)
-    surrogate = Surrogate(table.candidates, None, history, seed, forecasters=forecasters)
+    surrogate = Surrogate(table.candidates, seed=seed, forecasters=forecasters)
     for count, candidate in enumerate(replay(surrogate, table), 1):
-        if candidate.id in wanted or count == most:
+        if candidate.id in wanted or count == MOST_MEASUREMENTS:
             return count
-    return most
+    return MOST_MEASUREMENTS

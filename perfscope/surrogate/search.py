@@ -36,7 +36,7 @@ _TRIAL_MEASUREMENTS, _LEAST_USEFUL_WEIGHT = 20, 0.02
 
 
 class Surrogate:
-    """Says which candidates to measure next, and learns from what they gave. See docs/search.md.
+    """Says which candidates to measure next, and learns from what they gave. See docs/search/search.md.
 
     ``history`` is rows of ``params``, ``gpu`` and ``time_s`` from any GPU, or files that hold them. ``forecasters``
     join the built-in ones. The same inputs and seed give the same choices. Use it from one thread at a time.
@@ -199,8 +199,9 @@ class Surrogate:
         return self._rows[name]
 
     def _rows_of(self, ids: Iterable[str]) -> set[int]:
-        is_one_id = isinstance(ids, str) or not isinstance(ids, Iterable)
-        return {self._row(id) for id in ([ids] if is_one_id else ids)}
+        if isinstance(ids, str) or not isinstance(ids, Iterable):
+            return {self._row(ids)}
+        return {self._row(id) for id in ids}
 
     def _copy_of(self, row: int) -> Candidate:
         """Callers pop ``num_warps`` and the like from the parameters, which must not change the search's own."""

@@ -8,11 +8,13 @@ import pandas as pd
 
 from perfscope.collectors.readers.kineto.events import Flags, Integers, count, parse
 from perfscope.collectors.readers.kineto.nesting import pick
-from perfscope.collectors.readers.kineto.records import ActivityKey, Spans
+from perfscope.collectors.readers.kineto.records import ActivityKey, RecordedSpans
 from perfscope.core.tables import LAUNCH_SHAPE, make_table, table_from_rows
 
 
-def activities_table(spans: Spans[ActivityKey], calls: Spans[str], launch: Integers, base_ns: int) -> pd.DataFrame:
+def activities_table(
+    spans: RecordedSpans[ActivityKey], calls: RecordedSpans[str], launch: Integers, base_ns: int
+) -> pd.DataFrame:
     """``launch`` is each activity's position in ``calls``, or -1."""
     if not len(spans):
         return make_table("activities")
@@ -27,7 +29,7 @@ def activities_table(spans: Spans[ActivityKey], calls: Spans[str], launch: Integ
     return table
 
 
-def named(calls: Spans[str], chosen: Integers, pattern: str) -> Flags:
+def named(calls: RecordedSpans[str], chosen: Integers, pattern: str) -> Flags:
     """Whether each chosen call's name has the pattern. False for -1."""
     matches = np.array([bool(re.search(pattern, name)) for name in calls.keys], np.int64)
     found: Flags = pick(matches, pick(calls.key, chosen)) == 1

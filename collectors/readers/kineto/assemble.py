@@ -15,7 +15,7 @@ from perfscope.collectors.readers.kineto.host_calls import calls_table
 from perfscope.collectors.readers.kineto.metadata import Metadata
 from perfscope.collectors.readers.kineto.nesting import Nesting, find
 from perfscope.collectors.readers.kineto.owners import operators_table
-from perfscope.collectors.readers.kineto.records import ActivityKey, Records, Spans
+from perfscope.collectors.readers.kineto.records import ActivityKey, RecordedSpans, Records
 from perfscope.collectors.readers.kineto.stream import EventStream
 from perfscope.core.run import Run, RunInfo, Window
 
@@ -58,7 +58,7 @@ def assemble(records: Records, metadata: Metadata, stream: EventStream, file_nam
             missing["shapes"] = reason
 
     optimiser_steps = max(records.optimiser_steps.values(), default=None)
-    host: list[Spans[Any]] = [calls, steps, nesting.operators, records.recording.take()]
+    host: list[RecordedSpans[Any]] = [calls, steps, nesting.operators, records.recording.take()]
     if stream.cut_off and len(spans):  # the host's events run on past the last kernel, and that stretch was not idle
         host, optimiser_steps = [], None
     window = _window([spans, *host], metadata, optimiser_steps)
@@ -75,7 +75,7 @@ def assemble(records: Records, metadata: Metadata, stream: EventStream, file_nam
     return Run(info=info, activities=activities, operators=operators, calls=host_calls)
 
 
-def _timed_in_order(spans: Spans[ActivityKey]) -> Spans[ActivityKey]:
+def _timed_in_order(spans: RecordedSpans[ActivityKey]) -> RecordedSpans[ActivityKey]:
     """By start, without those at time zero on a clock that is far past it: CUPTI's way of saying "not timed"."""
     order = np.argsort(spans.start_ns, kind="stable")
     if len(order) and spans.start_ns[order[-1]] > _UNIX_NS // 10**4:
@@ -85,7 +85,12 @@ def _timed_in_order(spans: Spans[ActivityKey]) -> Spans[ActivityKey]:
 
 
 def _owners(
-    spans: Spans[ActivityKey], calls: Spans[str], launch: Integers, nesting: Nesting, process: Integers, in_graph: Flags
+    spans: RecordedSpans[ActivityKey],
+    calls: RecordedSpans[str],
+    launch: Integers,
+    nesting: Nesting,
+    process: Integers,
+    in_graph: Flags,
 ) -> Integers:
     """The innermost operator that launched each activity. A graph's kernels belong to operators that ran long ago."""
     owner = np.full(len(spans), -1)
@@ -98,7 +103,7 @@ def _owners(
     return owner
 
 
-def _window(groups: Sequence[Spans[Any]], metadata: Metadata, steps: int | None) -> Window | None:
+def _window(groups: Sequence[RecordedSpans[Any]], metadata: Metadata, steps: int | None) -> Window | None:
     groups = [spans for spans in groups if len(spans)]
     if not groups:
         return None

@@ -5,12 +5,12 @@ import pandas as pd
 
 from perfscope.collectors.readers.kineto.activities import named
 from perfscope.collectors.readers.kineto.events import Integers
-from perfscope.collectors.readers.kineto.records import OperatorKey, Spans, call_kind
+from perfscope.collectors.readers.kineto.records import OperatorKey, RecordedSpans, call_kind
 
 _OVERRUN_NS = 1000  # old traces round to this
 
 
-def lost_launches(calls: Spans[str], correlations: Integers) -> int:
+def lost_launches(calls: RecordedSpans[str], correlations: Integers) -> int:
     """Launch calls with no activity. While a stream is captured into a graph, launches rightly run nothing."""
     is_launch = np.array([call_kind(name) == "launch" for name in calls.keys], bool)[calls.key]
     idle = np.flatnonzero(is_launch & (calls.correlation >= 0) & ~np.isin(calls.correlation, correlations))
@@ -50,7 +50,7 @@ def why_no_kernels(launches: int, cut_off: bool) -> str:
     )
 
 
-def why_no_shapes(kernels: pd.DataFrame, table: pd.DataFrame, operators: Spans[OperatorKey]) -> str | None:
+def why_no_shapes(kernels: pd.DataFrame, table: pd.DataFrame, operators: RecordedSpans[OperatorKey]) -> str | None:
     """Why some kernels' work is unknown, if any is, by the cause that covers the most time."""
     known = np.append(table.dram_bytes.notna(), False)[kernels.operator.to_numpy(int, na_value=-1)]
     unknown = kernels[~known]

@@ -5,12 +5,12 @@ import pandas as pd
 
 from perfscope.collectors.readers.kineto.events import Integers
 from perfscope.collectors.readers.kineto.nesting import Nesting, pick
-from perfscope.collectors.readers.kineto.records import Spans, call_kind
+from perfscope.collectors.readers.kineto.records import RecordedSpans, call_kind
 from perfscope.core.tables import make_table, stack_tables
 
 
 def calls_table(
-    calls: Spans[str], steps: Spans[str], blocking_copies: Integers, nesting: Nesting, base_ns: int
+    calls: RecordedSpans[str], steps: RecordedSpans[str], blocking_copies: Integers, nesting: Nesting, base_ns: int
 ) -> pd.DataFrame:
     """``blocking_copies`` are the calls that are asynchronous only in name."""
     kinds = np.array([call_kind(name) for name in calls.keys], object)
@@ -35,7 +35,7 @@ def calls_table(
     return table.sort_values("start_ns", kind="stable", ignore_index=True)
 
 
-def _as_written(nesting: Nesting, calls: Spans[str], chosen: Integers) -> Integers:
+def _as_written(nesting: Nesting, calls: RecordedSpans[str], chosen: Integers) -> Integers:
     """The outermost ATen operator around each call: users wrote `item`, not the `_local_scalar_dense` inside it."""
     is_aten = np.array([key[0].startswith("aten::") for key in nesting.operators.keys], np.int64)
     found = nesting.innermost(calls, chosen)

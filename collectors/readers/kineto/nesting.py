@@ -3,13 +3,13 @@
 import numpy as np
 
 from perfscope.collectors.readers.kineto.events import Integers
-from perfscope.collectors.readers.kineto.records import OperatorKey, Spans
+from perfscope.collectors.readers.kineto.records import OperatorKey, RecordedSpans
 
 
 class Nesting:
     """Operators are named by their position in ``operators``, and -1 is none."""
 
-    def __init__(self, operators: Spans[OperatorKey]) -> None:
+    def __init__(self, operators: RecordedSpans[OperatorKey]) -> None:
         self.operators = operators
         self.parent = np.full(len(operators), -1)
         self._threads: dict[int, Integers] = {}
@@ -19,7 +19,7 @@ class Nesting:
             end_ns = operators.start_ns[members] + operators.duration_ns[members]
             self.parent[members] = pick(members, _previous_at_least(end_ns))
 
-    def innermost(self, calls: Spans[str], chosen: Integers) -> Integers:
+    def innermost(self, calls: RecordedSpans[str], chosen: Integers) -> Integers:
         """The operator that made each of the chosen calls."""
         start_ns, threads = calls.start_ns[chosen], calls.thread[chosen]
         found = np.full(len(chosen), -1)

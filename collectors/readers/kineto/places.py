@@ -5,13 +5,15 @@ import pandas as pd
 
 from perfscope.collectors.readers.kineto.events import Flags, Integers
 from perfscope.collectors.readers.kineto.nesting import Nesting, pick
-from perfscope.collectors.readers.kineto.records import OperatorKey, Spans
+from perfscope.collectors.readers.kineto.records import OperatorKey, RecordedSpans
 
 _BACKWARD = "autograd::engine::evaluate_function"
 _PHASES = pd.Index(["forward", "backward", "optimizer"], dtype=object)
 
 
-def phases(calls: Spans[str], launch: Integers, operators: Spans[OperatorKey], updates: Spans[str]) -> pd.Categorical:
+def phases(
+    calls: RecordedSpans[str], launch: Integers, operators: RecordedSpans[OperatorKey], updates: RecordedSpans[str]
+) -> pd.Categorical:
     """Autograd works on its own threads while the program waits, so the time of a launch tells its phase."""
     in_autograd = np.array([key[0].startswith(_BACKWARD) for key in operators.keys], bool)[operators.key]
     if not in_autograd.any():
@@ -28,7 +30,7 @@ def phases(calls: Spans[str], launch: Integers, operators: Spans[OperatorKey], u
     return pd.Categorical.from_codes(np.select([launch < 0, backward, updating], [-1, 1, 2], 0), _PHASES)
 
 
-def modules(calls: Spans[str], launch: Integers, ranges: Spans[OperatorKey]) -> pd.Categorical:
+def modules(calls: RecordedSpans[str], launch: Integers, ranges: RecordedSpans[OperatorKey]) -> pd.Categorical:
     innermost = np.full(len(launch), -1)
     if len(ranges):
         innermost[launch >= 0] = Nesting(ranges).innermost(calls, launch[launch >= 0])
@@ -37,14 +39,14 @@ def modules(calls: Spans[str], launch: Integers, ranges: Spans[OperatorKey]) -> 
     )
 
 
-def steps_between(updates: Spans[str], first_ns: int) -> Spans[str]:
+def steps_between(updates: RecordedSpans[str], first_ns: int) -> RecordedSpans[str]:
     """For a trace with no step marks: each step runs from the end of one optimiser step to the end of the next."""
     end_ns = updates.start_ns + updates.duration_ns
     # With several optimisers, or one that wraps another, the one that finishes last ends the step.
     end_ns = np.sort(end_ns[updates.key == updates.key[end_ns.argmax()]])
     start_ns = np.r_[min(first_ns, end_ns[0]), end_ns[:-1]]
     absent = np.full(len(end_ns), -1)
-    return Spans(["step"], np.zeros(len(end_ns), np.int64), start_ns, end_ns - start_ns, absent, absent, absent)
+    return RecordedSpans(["step"], np.zeros(len(end_ns), np.int64), start_ns, end_ns - start_ns, absent, absent, absent)
 
 
 def _within(moments_ns: Integers, start_ns: Integers, end_ns: Integers) -> Flags:

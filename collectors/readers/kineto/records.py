@@ -65,7 +65,7 @@ class Numbering(dict[Key, int]):
 
 
 @dataclass(frozen=True)
-class Spans(Generic[Key]):
+class RecordedSpans(Generic[Key]):
     """Events of one role, as columns. An id that is absent is -1."""
 
     keys: list[Key]
@@ -81,7 +81,7 @@ class Spans(Generic[Key]):
 
 
 class SpanLog(Generic[Key]):
-    """Collects `Spans`, counting the events whose start or duration is unusable."""
+    """Collects `RecordedSpans`, counting the events whose start or duration is unusable."""
 
     def __init__(self, threads: Numbering[tuple[Any, Any]] | None = None, *, correlated: bool = False) -> None:
         self.invalid = 0
@@ -108,12 +108,12 @@ class SpanLog(Generic[Key]):
             if column is not None:
                 stored.frombytes(column[valid].astype(np.int64, copy=False).tobytes())
 
-    def take(self) -> Spans[Key]:
+    def take(self) -> RecordedSpans[Key]:
         """Hand over what was collected, so that its memory is freed when the caller is done with it."""
         absent = np.broadcast_to(np.int64(-1), len(self._columns[0]))
         columns = [np.frombuffer(column, np.int64) if column else absent for column in self._columns]
         keys, self._keys, self._columns = list(self._keys), Numbering(), []
-        return Spans(keys, *columns)
+        return RecordedSpans(keys, *columns)
 
 
 class Records:
