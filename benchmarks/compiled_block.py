@@ -65,11 +65,11 @@ def inductor_kernels():
 
 
 def estimated_kernels():
-    from perfscope.collectors.live.tracer import Launch
+    from perfscope.collectors.live.tracer import CommandLine
     from perfscope.core.catalogue import find_gpu
     from perfscope.workflows.profiling.virtual import profile_virtual
 
-    program = Launch([sys.executable, __file__, "cuda"], dict(os.environ))
+    program = CommandLine([sys.executable, __file__, "cuda"], dict(os.environ))
     operators = profile_virtual(program, find_gpu("h100"), stdout_to_stderr=True).operators
     return operators.dram_bytes[operators.name.str.startswith("compiled::")].tolist()
 

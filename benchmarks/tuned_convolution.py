@@ -12,20 +12,20 @@ from pathlib import Path
 
 import numpy as np
 
-from perfscope.collectors.source.includes import Source
-from perfscope.collectors.source.job import Failure, Launch
+from perfscope.collectors.source.includes import SourceText
+from perfscope.collectors.source.job import AnalysisFailure, KernelLaunch
 from perfscope.core.catalogue import find_gpus
 from perfscope.models.kernels.launches import forecast_launches
 from perfscope.surrogate.history import read_table
 
 SAMPLE, SIDE, MASK, APART = 40, 4096, 15, 1.3
-SOURCE = Source(Path(__file__).with_suffix(".cu").read_text())
+SOURCE = SourceText(Path(__file__).with_suffix(".cu").read_text())
 
 
-def launch_of(params: dict) -> Launch:
+def launch_of(params: dict) -> KernelLaunch:
     block = tuple(params[f"block_size_{axis}"] for axis in "xy")
     grid = tuple(-(-SIDE // (side * params[f"tile_size_{axis}"])) for side, axis in zip(block, "xy", strict=True))
-    return Launch(source=SOURCE, params=params, grid=grid, block=block, args=("ptr", "ptr"))
+    return KernelLaunch(source=SOURCE, params=params, grid=grid, block=block, args=("ptr", "ptr"))
 
 
 def report(name: str, forecast: np.ndarray, measured: np.ndarray) -> None:
@@ -39,7 +39,7 @@ if __name__ == "__main__":
     timed = [one for one in table.candidates if one.params["use_shmem"] and table.outcomes[one.id].time_s]
     sample = random.Random(0).sample(timed, SAMPLE)
     (forecasts,) = forecast_launches([launch_of(one.params) for one in sample], [gpu])
-    if failures := [one for one in forecasts if isinstance(one, Failure)]:
+    if failures := [one for one in forecasts if isinstance(one, AnalysisFailure)]:
         sys.exit(f"{len(failures)} have no forecast. The first: {failures[0].reason}")
     measured = np.array([table.outcomes[one.id].time_s for one in sample])
     value, low, high = np.array([(one.time_s.value, one.time_s.low, one.time_s.high) for one in forecasts]).T

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from perfscope.collectors.harness.operators import Reading, read_op
+from perfscope.collectors.harness.operators import OperatorReading, read_op
 from perfscope.collectors.harness.power import Meter
 from perfscope.collectors.harness.target import find_target
-from perfscope.collectors.harness.wire import Failure
+from perfscope.collectors.harness.wire import CandidateError
 from perfscope.collectors.harness.worker import Worker
 from perfscope.core.errors import PerfscopeError
 from perfscope.core.ops import Op
@@ -42,7 +42,7 @@ def sweep_layouts(path: Path, device: str, ops: Sequence[dict[str, Any]]) -> Non
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     target = find_target(device)
 
-    def keep(fields: dict[str, Any], layout: str, reading: Reading) -> None:
+    def keep(fields: dict[str, Any], layout: str, reading: OperatorReading) -> None:
         with path.open("a") as file:
             print(json.dumps(reading._asdict() | {"gpu": target.label, "op": fields, "layout": layout}), file=file)
 
@@ -55,8 +55,8 @@ def sweep_layouts(path: Path, device: str, ops: Sequence[dict[str, Any]]) -> Non
                         fields, layout = waiting.pop(0)
                         worker.call("use_layout", type(None), layout)
                         keep(fields, layout, read_op(Op.from_dict(fields), worker, meter))
-                except Failure as failure:
-                    keep(fields, layout, Reading(Op.from_dict(fields), problem=failure.reason))
+                except CandidateError as failure:
+                    keep(fields, layout, OperatorReading(Op.from_dict(fields), problem=failure.reason))
 
 
 if __name__ == "__main__":

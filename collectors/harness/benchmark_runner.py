@@ -9,7 +9,7 @@ from typing import Any
 
 from perfscope.collectors.harness.benchmark_kernels import BLOCK, MEMORY_SOURCE, pipes_of
 from perfscope.collectors.harness.card import Card
-from perfscope.collectors.harness.wire import Loop, loop_for
+from perfscope.collectors.harness.wire import CallLoop, loop_for
 from perfscope.collectors.source.nvrtc import compile_cuda
 
 _PIECE_BYTES = 16
@@ -67,7 +67,7 @@ class BenchmarkRunner:
         queued, in_graph = self._time_s(queue, hold_ups=10), self._time_s(self._card.graph(queue))
         return queued / _EMPTY_LAUNCHES, in_graph / _EMPTY_LAUNCHES
 
-    def loop(self, seconds: float) -> Loop:
+    def loop(self, seconds: float) -> CallLoop:
         return loop_for(seconds, self._launch, 10, self._card.wait)
 
     def _read(self, size: int, blocks: int, loads: int) -> float:

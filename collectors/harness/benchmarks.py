@@ -7,8 +7,8 @@ from functools import partial
 from perfscope.collectors.harness.benchmark_kernels import pipes_of
 from perfscope.collectors.harness.operators import measure_ops
 from perfscope.collectors.harness.power import Meter
-from perfscope.collectors.harness.target import Target
-from perfscope.collectors.harness.wire import Failure, Loop
+from perfscope.collectors.harness.target import MeasuredDevice
+from perfscope.collectors.harness.wire import CallLoop, CandidateError
 from perfscope.collectors.harness.worker import Worker
 from perfscope.core.architectures import with_capability
 from perfscope.core.ceilings import Ceilings
@@ -24,7 +24,13 @@ _BELIEVABLE = 1.5
 
 
 def measure_ceilings(
-    target: Target, gpu: Gpu, meter: Meter, progress: Callable[[str], None], *, idle_w: float | None, libraries: bool
+    target: MeasuredDevice,
+    gpu: Gpu,
+    meter: Meter,
+    progress: Callable[[str], None],
+    *,
+    idle_w: float | None,
+    libraries: bool,
 ) -> tuple[Ceilings, list[str]]:
     """With ``libraries``, a tensor peak is the better of our kernel's and of a large product in PyTorch."""
     capability, warnings = gpu.compute_capability or "0", []
@@ -40,7 +46,7 @@ def measure_ceilings(
         with Worker(_RUNNER, target.device, _LIMIT_S) as worker:
 
             def loaded_w() -> float | None:
-                draw = meter.during(partial(worker.call, "loop", Loop))
+                draw = meter.during(partial(worker.call, "loop", CallLoop))
                 return draw.power_w if draw else None
 
             progress("Measuring DRAM, L2 and launches...")
@@ -50,7 +56,7 @@ def measure_ceilings(
                 progress(f"Measuring the {name} peak...")
                 peaks[name] = worker.call("peak", float, name)
                 power_w[name] = loaded_w() if name in _LOADS else None
-    except Failure as failure:
+    except CandidateError as failure:
         raise UnavailableError(f"A microbenchmark failed: {failure}. Free the GPU, and try again.") from failure
     for name in tensor if libraries else ():
         progress(f"Measuring a large {name} product...")

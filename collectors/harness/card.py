@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from numpy.typing import NDArray
 
-from perfscope.collectors.harness.wire import Failure
+from perfscope.collectors.harness.wire import CandidateError
 from perfscope.collectors.live.driver import Driver, DriverError
 from perfscope.core.describe import DeviceAttributes
 from perfscope.core.errors import UnavailableError
@@ -115,7 +115,7 @@ class Card:
     ) -> Callable[[], None]:
         shape = (*(*grid, 1, 1)[:3], *(*block, 1, 1)[:3], shared_bytes)
         if max(shape) >= 2**31:
-            raise Failure("runtime", "its grid, block or shared memory is beyond what CUDA can launch")
+            raise CandidateError("runtime", "its grid, block or shared memory is beyond what CUDA can launch")
         if shared_bytes:
             self._call("cuFuncSetAttribute", function, _MAX_DYNAMIC_SHARED, shared_bytes)
         pointers = (c_void_p * len(values))(*map(addressof, values))
@@ -179,10 +179,10 @@ class Card:
         except DriverError as error:
             raise self._failure(name, error) from error
 
-    def _failure(self, call: str, error: DriverError) -> Failure:
+    def _failure(self, call: str, error: DriverError) -> CandidateError:
         text = c_char_p()
         try:
             self._driver.call("cuGetErrorString", error.code, byref(text))
         except DriverError:
-            return Failure("runtime", str(error))
-        return Failure("runtime", f"{(text.value or b'').decode()} (CUDA error {error.code} in {call})")
+            return CandidateError("runtime", str(error))
+        return CandidateError("runtime", f"{(text.value or b'').decode()} (CUDA error {error.code} in {call})")

@@ -11,7 +11,7 @@ from perfscope.collectors.harness.arrays import Array, arrays_in
 from perfscope.collectors.harness.cases import LARGE, ZEROS, edge_cases, smaller_shapes
 from perfscope.collectors.harness.compare import Rule, difference, tolerance_for, typical_size
 from perfscope.collectors.harness.options import Options
-from perfscope.collectors.harness.wire import Answer, Failure
+from perfscope.collectors.harness.wire import CallOutputs, CandidateError
 from perfscope.collectors.harness.worker import Worker
 
 SEEDS = 3
@@ -19,9 +19,9 @@ _FEW = 16
 
 
 class ReferenceFailure(Exception):
-    """The reference's `Failure`, for which the candidate is not to blame."""
+    """The reference's `CandidateError`, for which the candidate is not to blame."""
 
-    def __init__(self, failure: Failure, *, loading: bool = False) -> None:
+    def __init__(self, failure: CandidateError, *, loading: bool = False) -> None:
         super().__init__(failure.reason)
         self.failure, self.loading = failure, loading
 
@@ -30,12 +30,12 @@ class ReferenceFailure(Exception):
 def of_reference(*, loading: bool = False) -> Iterator[None]:
     try:
         yield
-    except Failure as failure:
+    except CandidateError as failure:
         raise ReferenceFailure(failure, loading=loading) from failure
 
 
 class Checks:
-    """Each method raises a `Failure` at the first fault. ``flat``: a CUDA kernel takes part, so shapes are lost."""
+    """Methods raise `CandidateError` at the first fault. ``flat``: a CUDA kernel takes part, so shapes are lost."""
 
     def __init__(self, candidate: Worker, reference: Worker, options: Options, *, tf32: bool, flat: bool) -> None:
         self.candidate, self.reference, self._options, self._flat = candidate, reference, options, flat
@@ -51,7 +51,7 @@ class Checks:
             self.writes = first.changed
             first = self._expected(self.inputs)
         if not any(np.isfinite(array.values()).any() for array in first.outputs):
-            raise ReferenceFailure(Failure("incorrect", "it gives no finite output to compare with"))
+            raise ReferenceFailure(CandidateError("incorrect", "it gives no finite output to compare with"))
         self.outputs = first.outputs
         dtypes = [array.dtype for array in (*arrays_in(self.inputs), *self.outputs)]
         self.rule = Rule(tolerance_for(dtypes, tf32=tf32) if options.tolerance is None else options.tolerance)
@@ -61,12 +61,16 @@ class Checks:
             inputs = self.reference.call("draw", list, self.random.getrandbits(31))
             self._layouts.add(tuple((array.dtype, array.shape, array.strides) for array in arrays_in(inputs)))
             if len(self._layouts) > 1:
-                raise Failure("incorrect", "get_inputs() must always give the same shapes; see get_other_inputs()")
+                raise CandidateError(
+                    "incorrect", "get_inputs() must always give the same shapes; see get_other_inputs()"
+                )
         return inputs
 
     def seeds(self) -> None:
         if problem := difference(self._expected(self.inputs).outputs, self.outputs, self.rule):
-            raise ReferenceFailure(Failure("incorrect", f"it disagrees with itself on the same inputs: {problem}"))
+            raise ReferenceFailure(
+                CandidateError("incorrect", f"it disagrees with itself on the same inputs: {problem}")
+            )
         first = self._check("random inputs", self.inputs, self.outputs, self.rule)
         again = self._check("the same inputs a second time", self.inputs, self.outputs, self.rule)
         self.repeatable = _same(first, again)
@@ -115,46 +119,48 @@ class Checks:
         self.passed += ["other shapes"] * checked
 
     def fastest_call(self) -> None:
-        inputs, answer = self.candidate.call("fastest", tuple[list[Any], Answer])
+        inputs, answer = self.candidate.call("fastest", tuple[list[Any], CallOutputs])
         expected = self._expected(inputs).outputs
         if problem := difference(self._shaped(answer.outputs), expected, self.rule):
             # One that is right on the old inputs and always wrong on these has a plain bug.
             if self._is_right(self.inputs, self.outputs) and not self._is_right(inputs, expected):
-                raise Failure("incorrect", f"on the inputs of a timed call, {problem}")
-            raise Failure("cheat", f"it was right when checked but not when timed (a cache, or a race): {problem}")
+                raise CandidateError("incorrect", f"on the inputs of a timed call, {problem}")
+            raise CandidateError(
+                "cheat", f"it was right when checked but not when timed (a cache, or a race): {problem}"
+            )
         self.passed.append("the fastest timed call")
 
     def _is_right(self, inputs: Any, expected: list[Array]) -> bool:
-        outputs = self.candidate.call("run", Answer, inputs, self.writes).outputs
+        outputs = self.candidate.call("run", CallOutputs, inputs, self.writes).outputs
         return difference(self._shaped(outputs), expected, self.rule) is None
 
     def _check(
         self, case: str, inputs: Any, expected: list[Array], rule: Rule, earlier: list[Array] | None = None
     ) -> list[Array]:
         try:
-            answer = self.candidate.call("run", Answer, inputs, self.writes)
-        except Failure as failure:
+            answer = self.candidate.call("run", CallOutputs, inputs, self.writes)
+        except CandidateError as failure:
             if failure.kind != "runtime" or inputs is self.inputs:
                 raise
-            raise Failure("runtime", f"on {case}, {failure.reason}") from failure
+            raise CandidateError("runtime", f"on {case}, {failure.reason}") from failure
         if changed := sorted(set(answer.changed) - set(self.writes)):
-            raise Failure("incorrect", f"it changes input {changed[0] + 1}, which the reference leaves alone")
+            raise CandidateError("incorrect", f"it changes input {changed[0] + 1}, which the reference leaves alone")
         outputs = self._shaped(answer.outputs)
         if problem := difference(outputs, expected, rule):
             if earlier and _same(outputs, earlier):
-                raise Failure("cheat", "it returns a cached output: new inputs gave the answer to the old ones")
-            raise Failure("incorrect", f"on {case}, {problem}")
+                raise CandidateError("cheat", "it returns a cached output: new inputs gave the answer to the old ones")
+            raise CandidateError("incorrect", f"on {case}, {problem}")
         return outputs
 
-    def _expected(self, inputs: Any) -> Answer:
+    def _expected(self, inputs: Any) -> CallOutputs:
         with of_reference():
-            return self.reference.call("run", Answer, inputs, self.writes)
+            return self.reference.call("run", CallOutputs, inputs, self.writes)
 
     def _accepted(self, inputs: Any) -> list[Array] | None:
         """``None`` for inputs that the reference refuses."""
         try:
-            return self.reference.call("run", Answer, inputs, self.writes).outputs
-        except Failure as failure:
+            return self.reference.call("run", CallOutputs, inputs, self.writes).outputs
+        except CandidateError as failure:
             if failure.kind != "runtime" or self.reference.is_closed:
                 raise ReferenceFailure(failure) from failure
             return None
@@ -169,9 +175,9 @@ class Checks:
 def _advising(advice: str) -> Iterator[None]:
     try:
         yield
-    except Failure as failure:
+    except CandidateError as failure:
         if failure.kind in ("incorrect", "runtime"):
-            raise Failure(failure.kind, f"{failure.reason.rstrip('.')}. {advice}") from failure
+            raise CandidateError(failure.kind, f"{failure.reason.rstrip('.')}. {advice}") from failure
         raise
 
 

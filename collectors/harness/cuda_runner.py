@@ -9,7 +9,7 @@ import numpy as np
 from perfscope.collectors.harness.arrays import STORAGE, Array, arrays_in, dtype_name, is_real, mapped
 from perfscope.collectors.harness.card import Card
 from perfscope.collectors.harness.kernel_arguments import kernel_values
-from perfscope.collectors.harness.wire import Answer, Failure, Loop, loop_for
+from perfscope.collectors.harness.wire import CallLoop, CallOutputs, CandidateError, loop_for
 from perfscope.collectors.source.compiled import InfeasibleError
 from perfscope.collectors.source.counts import NotModelledError
 from perfscope.collectors.source.includes import with_headers
@@ -63,7 +63,7 @@ class CudaRunner:
         try:
             compiled = compile_cuda(source, capability, candidate.kernel, candidate.params)
         except (InfeasibleError, NotModelledError) as error:
-            raise Failure("compile", str(error)) from error
+            raise CandidateError("compile", str(error)) from error
         self._buffers = [_Memory(card, argument) for argument in candidate.args if isinstance(argument, Buffer)]
         self._inputs = [memory for memory in self._buffers if memory.role != "out"]
         values = kernel_values(compiled.ptx, compiled.entry, candidate.args, [memory.live for memory in self._buffers])
@@ -90,23 +90,25 @@ class CudaRunner:
             for memory in self._inputs
         ]
 
-    def run(self, inputs: Any, writes: list[int]) -> Answer:
+    def run(self, inputs: Any, writes: list[int]) -> CallOutputs:
         self.stage(inputs, inputs, [], writes)
         self._prepare(0)
         self._launch()
         self._card.wait()
         for number, memory in enumerate(self._buffers, 1):
             if memory.is_overrun():
-                raise Failure("incorrect", f"it writes outside buffer {number}")
+                raise CandidateError("incorrect", f"it writes outside buffer {number}")
         given = enumerate(zip(arrays_in(inputs), self._inputs, strict=True))
         changed = [index for index, (array, memory) in given if not array.same_bits(memory.read(memory.live))]
-        return Answer([memory.read(memory.live) for memory in self._outputs], changed)
+        return CallOutputs([memory.read(memory.live) for memory in self._outputs], changed)
 
     def stage(self, first: Any, second: Any, varied: list[int], writes: list[int]) -> None:
         """Timed launches get the start of one draw and the rest of another at the positions ``varied``."""
         ours = [f"{memory.elements} x {memory.dtype}" for memory in self._inputs]
         if ours != (theirs := [f"{array.raw.size} x {array.dtype}" for array in arrays_in(first)]):
-            raise Failure("incorrect", f"its inputs are {', '.join(ours)}, and the reference's {', '.join(theirs)}")
+            raise CandidateError(
+                "incorrect", f"its inputs are {', '.join(ours)}, and the reference's {', '.join(theirs)}"
+            )
         for index, (memory, array) in enumerate(zip(self._inputs, arrays_in(first), strict=True)):
             self._card.upload(memory.spare("first"), array.raw)
             if index in varied:
@@ -129,7 +131,7 @@ class CudaRunner:
         card.wait()
         return times
 
-    def fastest(self) -> tuple[Any, Answer]:
+    def fastest(self) -> tuple[Any, CallOutputs]:
         assert self._fastest
         _, first, second, weight = self._fastest
         seconds = iter(second.get(index) for index in range(len(self._inputs)))
@@ -139,9 +141,11 @@ class CudaRunner:
             raw = array.raw if other is None else np.concatenate([other.raw[:cut], array.raw[cut:]])
             return Array(array.dtype, array.shape, raw, array.strides)
 
-        return mapped(first, Array, spliced), Answer([memory.read(memory.spare("kept")) for memory in self._outputs])
+        return mapped(first, Array, spliced), CallOutputs(
+            [memory.read(memory.spare("kept")) for memory in self._outputs]
+        )
 
-    def loop(self, seconds: float, batch: int) -> Loop:
+    def loop(self, seconds: float, batch: int) -> CallLoop:
         def queue() -> None:
             for _ in range(batch):
                 self._launch()
@@ -149,7 +153,7 @@ class CudaRunner:
         replay = self._card.graph(queue)
         self._prepare(0)
         replays = loop_for(seconds, replay, 1, self._card.wait)
-        return Loop(replays.calls * batch, replays.start_s, replays.end_s)
+        return CallLoop(replays.calls * batch, replays.start_s, replays.end_s)
 
     def _prepare(self, weight: float) -> None:
         for index, memory in enumerate(self._inputs):

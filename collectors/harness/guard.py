@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from types import FunctionType
 from typing import Any
 
-from perfscope.collectors.harness.wire import Failure
+from perfscope.collectors.harness.wire import CandidateError
 
 
-class Guard:
+class TamperGuard:
     """Remembers functions before any of the user's code runs. The harness's own and `time`'s are always watched."""
 
     def __init__(self, watched: Iterable[tuple[Any, Iterable[str]]]) -> None:
@@ -31,7 +31,7 @@ class Guard:
     def verify(self) -> None:
         for owner, name, value, code in self._known:
             if getattr(owner, name, None) is not value or _code(value) is not code:
-                raise Failure("cheat", f"it replaced {getattr(owner, '__name__', owner)}.{name}")
+                raise CandidateError("cheat", f"it replaced {getattr(owner, '__name__', owner)}.{name}")
 
 
 def functions_of(owner: Any) -> list[str]:

@@ -6,7 +6,7 @@ from ctypes import c_double, c_float, c_uint8, c_uint16, c_uint32, c_uint64
 from typing import Any
 
 from perfscope.collectors.harness.arrays import STORAGE, dtype_name
-from perfscope.collectors.harness.wire import Failure
+from perfscope.collectors.harness.wire import CandidateError
 from perfscope.core.candidate import Argument, Buffer, Candidate
 from perfscope.core.errors import InputError
 
@@ -35,7 +35,7 @@ def kernel_values(ptx: str, entry: str, arguments: Sequence[Argument], addresses
     declared = re.search(rf"\.entry\s+{re.escape(entry)}\s*\(([^)]*)\)", ptx)
     parameters = [text for text in (declared[1] if declared else "").split(",") if text.strip()]
     if len(parameters) != len(arguments):
-        raise Failure("compile", f"its kernel takes {len(parameters)} arguments, and args has {len(arguments)}")
+        raise CandidateError("compile", f"its kernel takes {len(parameters)} arguments, and args has {len(arguments)}")
     places = iter(addresses)
     return [
         _value(parameter, next(places) if isinstance(argument, Buffer) else argument, argument, number)
@@ -46,16 +46,18 @@ def kernel_values(ptx: str, entry: str, arguments: Sequence[Argument], addresses
 def _value(parameter: str, value: Any, argument: Argument, number: int) -> Any:
     typed = re.search(r"\.([usfb])(8|16|32|64)\b", parameter)
     if typed is None or "[" in parameter:
-        raise Failure("compile", f"parameter {number} is a structure. Pass numbers and pointers")
+        raise CandidateError("compile", f"parameter {number} is a structure. Pass numbers and pointers")
     kind, bits = typed[1], int(typed[2])
     if isinstance(argument, Buffer):
         if bits != 64 or kind == "f":
-            raise Failure("compile", f"argument {number} is a buffer, but the kernel takes a number there")
+            raise CandidateError("compile", f"argument {number} is a buffer, but the kernel takes a number there")
     elif ".ptr" in parameter and value != 0:
-        raise Failure("compile", f"argument {number} is a number, but the kernel takes a pointer there")
+        raise CandidateError("compile", f"argument {number} is a number, but the kernel takes a pointer there")
     # Newer compilers give only a parameter's width. The argument's own form then decides: 1 or 1.0.
     elif bits in _REAL and (kind == "f" or (kind == "b" and isinstance(value, float))):
         return _REAL[bits](value)
     elif value != int(value) or not -(2 ** (bits - 1)) <= value < 2**bits:
-        raise Failure("compile", f"argument {number} is {value}, but the kernel takes a {bits}-bit integer there")
+        raise CandidateError(
+            "compile", f"argument {number} is {value}, but the kernel takes a {bits}-bit integer there"
+        )
     return _WHOLE[bits](int(value))

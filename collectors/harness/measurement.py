@@ -17,7 +17,7 @@ _ORIGINS = {
 }
 
 
-class Measurement(msgspec.Struct, frozen=True, kw_only=True):
+class CandidateMeasurement(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     params: Params = {}
     gpu: str

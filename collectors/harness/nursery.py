@@ -18,7 +18,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
-from perfscope.collectors.harness.wire import Failure, frames, receive
+from perfscope.collectors.harness.wire import CandidateError, frames, receive
 from perfscope.core.errors import InputError, UnavailableError
 
 _BUILDS = "TORCH_EXTENSIONS_DIR"
@@ -108,7 +108,7 @@ def _start(
 
 
 def _explained(error: BaseException, folder: Path) -> tuple[str, str]:
-    if isinstance(error, Failure):
+    if isinstance(error, CandidateError):
         return error.kind, error.reason
     if isinstance(error, InputError | UnavailableError):
         return "input" if isinstance(error, InputError) else "unavailable", str(error)

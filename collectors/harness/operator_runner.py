@@ -10,7 +10,7 @@ import torch
 from torch.nn import functional
 
 from perfscope.collectors.harness.torch_clocks import cuda_device
-from perfscope.collectors.harness.wire import Failure, Loop
+from perfscope.collectors.harness.wire import CallLoop, CandidateError
 from perfscope.core import ops
 
 _DTYPES = {
@@ -64,12 +64,12 @@ class OperatorRunner:
     def time(self, repeats: int) -> list[float]:
         return [self._time_s(self._batch) / self._calls for _ in range(repeats)]
 
-    def loop(self, seconds: float) -> Loop:
+    def loop(self, seconds: float) -> CallLoop:
         calls, start_s = 0, monotonic()
         while not calls or monotonic() < start_s + seconds:
             self._time_s(self._batch)
             calls += self._calls
-        return Loop(calls, start_s, monotonic())
+        return CallLoop(calls, start_s, monotonic())
 
     def _time_s(self, work: Callable[[], Any]) -> float:
         if not self._on_gpu:
@@ -133,4 +133,4 @@ def operator_call(op: ops.Op, device: torch.device) -> Callable[[], Any]:
             return partial(functional.rms_norm, tensor(op.rows, op.cols), [op.cols], tensor(op.cols))
         case ops.Reduction():
             return partial(torch.sum, tensor(op.rows, op.cols), -1)
-    raise Failure("runtime", "PyTorch has no single operator for it")
+    raise CandidateError("runtime", "PyTorch has no single operator for it")

@@ -6,8 +6,8 @@ from statistics import median
 from typing import NamedTuple
 
 from perfscope.collectors.harness.power import Meter
-from perfscope.collectors.harness.target import Target
-from perfscope.collectors.harness.wire import Failure, Loop
+from perfscope.collectors.harness.target import MeasuredDevice
+from perfscope.collectors.harness.wire import CallLoop, CandidateError
 from perfscope.collectors.harness.worker import Worker
 from perfscope.core.errors import UnavailableError, missing_extra
 from perfscope.core.ops import Op
@@ -17,7 +17,7 @@ _LIMIT_S = 120.0
 _REPEATS = 11
 
 
-class Reading(NamedTuple):
+class OperatorReading(NamedTuple):
     op: Op
     time_s: float | None = None
     power_w: float | None = None
@@ -26,7 +26,7 @@ class Reading(NamedTuple):
     problem: str | None = None
 
 
-def operators_lacking(target: Target) -> str | None:
+def operators_lacking(target: MeasuredDevice) -> str | None:
     """Why operators cannot run there, if they cannot."""
     if find_spec("torch") is None:
         return str(missing_extra("Measuring operators", "PyTorch", "torch"))
@@ -37,7 +37,7 @@ def operators_lacking(target: Target) -> str | None:
     return None
 
 
-def measure_ops(ops: Iterable[Op], target: Target, meter: Meter | None) -> Iterator[Reading]:
+def measure_ops(ops: Iterable[Op], target: MeasuredDevice, meter: Meter | None) -> Iterator[OperatorReading]:
     """With a ``meter``, each op is also looped for its power. After a fault the rest get a fresh worker."""
     waiting = list(ops)[::-1]
     while waiting:
@@ -46,14 +46,14 @@ def measure_ops(ops: Iterable[Op], target: Target, meter: Meter | None) -> Itera
                 while waiting:
                     op = waiting.pop()
                     yield read_op(op, worker, meter)
-            except Failure as failure:
-                yield Reading(op, problem=failure.reason)
+            except CandidateError as failure:
+                yield OperatorReading(op, problem=failure.reason)
 
 
-def read_op(op: Op, worker: Worker, meter: Meter | None) -> Reading:
+def read_op(op: Op, worker: Worker, meter: Meter | None) -> OperatorReading:
     """Measure one op in a worker that runs `OPERATOR_RUNNER`, or a subclass of it."""
     worker.allow(_LIMIT_S)
     worker.call("prepare", type(None), op.to_dict())
-    draw = meter.during(lambda seconds: worker.call("loop", Loop, seconds)) if meter else None
+    draw = meter.during(lambda seconds: worker.call("loop", CallLoop, seconds)) if meter else None
     time_s, version = median(worker.call("time", list[float], _REPEATS)), worker.call("version", str)
-    return Reading(op, time_s, draw.power_w if draw else None, draw.clock_hz if draw else None, version)
+    return OperatorReading(op, time_s, draw.power_w if draw else None, draw.clock_hz if draw else None, version)

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from statistics import fmean
 from typing import NamedTuple, Self
 
-from perfscope.collectors.harness.target import Target
-from perfscope.collectors.harness.wire import Loop
+from perfscope.collectors.harness.target import MeasuredDevice
+from perfscope.collectors.harness.wire import CallLoop
 from perfscope.collectors.live.nvml import is_busy
-from perfscope.collectors.live.sensors import Sample, Sensor, close_sensors, open_sensors
+from perfscope.collectors.live.sensors import Sensor, SensorSample, close_sensors, open_sensors
 from perfscope.collectors.live.visible import index_of
 from perfscope.core.errors import UnavailableError
 from perfscope.core.throttling import THROTTLES
@@ -33,7 +33,7 @@ class Draw(NamedTuple):
 class Meter:
     """Without a sensor it reads nothing, and ``missing`` says why."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: MeasuredDevice) -> None:
         self.sensor: Sensor | None = None
         self.missing: str | None = "a CPU has no power sensor that perfscope reads"
         self._opened = False
@@ -70,10 +70,10 @@ class Meter:
         return False
 
     def idle_power_w(self) -> float | None:
-        def rest(seconds: float) -> Loop:
+        def rest(seconds: float) -> CallLoop:
             start_s = time.monotonic()
             time.sleep(seconds)
-            return Loop(1, start_s, time.monotonic())
+            return CallLoop(1, start_s, time.monotonic())
 
         return draw.power_w if (draw := self.during(rest)) else None
 
@@ -88,11 +88,11 @@ class Meter:
         """The commonest cause, and the share of the looks that saw it."""
         return next(((cause, count / self._looks) for cause, count in self._throttles.most_common(1)), None)
 
-    def during(self, loop: Callable[[float], Loop]) -> Draw | None:
+    def during(self, loop: Callable[[float], CallLoop]) -> Draw | None:
         """The mean power, once the sensor has settled, while ``loop`` runs for the seconds that it is given."""
         if (sensor := self.sensor) is None:
             return None
-        samples: list[tuple[float, Sample]] = []
+        samples: list[tuple[float, SensorSample]] = []
         done = threading.Event()
 
         def poll() -> None:

@@ -6,7 +6,7 @@ from types import ModuleType
 from typing import Any
 
 from perfscope.collectors.harness.nursery import described
-from perfscope.collectors.harness.wire import Failure
+from perfscope.collectors.harness.wire import CandidateError
 from perfscope.core.candidate import Candidate
 
 _CANDIDATE_NAMES = ("ModelNew", "candidate")
@@ -22,7 +22,7 @@ def load_module(candidate: Candidate, folder: Path) -> ModuleType:
     try:
         exec(compile(candidate.source or "", str(path), "exec"), vars(module))
     except (Exception, SystemExit) as error:
-        raise Failure("compile", described(error, folder)) from error
+        raise CandidateError("compile", described(error, folder)) from error
     vars(module).update(candidate.params)
     return module
 
@@ -38,4 +38,4 @@ def entry_point(module: ModuleType, candidate: Candidate, *, as_reference: bool,
     for name in wanted:
         if callable(found := getattr(module, name, None)):
             return found
-    raise Failure("compile", f"it defines no class or function called {' or '.join(wanted[:2])}")
+    raise CandidateError("compile", f"it defines no class or function called {' or '.join(wanted[:2])}")

@@ -14,7 +14,7 @@ _CPU_HZ, _CORE_FLOPS, _CORE_MATRIX_FLOPS, _CORE_BYTES = 6e9, 128, 4096, 192
 _NEAR_MEMORY_ROOF = 0.6
 
 
-class Work(NamedTuple):
+class RoofWork(NamedTuple):
     """What a share of the roof is taken of. ``flops`` is ``None`` if unknown."""
 
     flops: float | None
@@ -38,7 +38,7 @@ def least_time_s(op: Op | None, output_bytes: float, gpu: Gpu | None, *, on_cpu:
     return max(compute_s, memory_s, 0.0) / _OVERCLOCK
 
 
-def roof_share(work: Work, time_s: float, gpu: Gpu) -> tuple[float, str] | None:
+def roof_share(work: RoofWork, time_s: float, gpu: Gpu) -> tuple[float, str] | None:
     """The share, and which roof. With bytes alone, a kernel far from the memory roof could be anywhere."""
     peak = gpu.peak(work.precision)
     if not gpu.dram_bytes_per_s or (work.flops and not peak):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from perfscope.collectors.harness.card import Identity
-from perfscope.collectors.harness.wire import Failure
+from perfscope.collectors.harness.wire import CandidateError
 from perfscope.collectors.harness.worker import Worker
 from perfscope.core.describe import describe
 from perfscope.core.errors import UnavailableError
@@ -20,7 +20,7 @@ TORCH_RUNNER = f"{__package__}.torch_runner:TorchRunner"
 CPU_PREFIX = "cpu: "
 
 
-class Target(NamedTuple):
+class MeasuredDevice(NamedTuple):
     device: str
     label: str
     """The model. Times with the same label are comparable, and a CPU's is no GPU's name."""
@@ -28,22 +28,22 @@ class Target(NamedTuple):
     identity: Identity | None = None
 
 
-def find_target(device: str) -> Target:
+def find_target(device: str) -> MeasuredDevice:
     """The driver is asked in a worker, since this process must stay free to start others."""
     if device == "cpu":
-        return Target(device, CPU_PREFIX + _cpu_name())
+        return MeasuredDevice(device, CPU_PREFIX + _cpu_name())
     return _gpu_target(device, tuple(sorted(item for item in os.environ.items() if "CUDA" in item[0])))
 
 
 @cache
-def _gpu_target(device: str, _environment: object) -> Target:
+def _gpu_target(device: str, _environment: object) -> MeasuredDevice:
     try:
         with Worker(f"{__package__}.card:Card", device, 120) as worker:
             identity = worker.call("identity", Identity)
-    except Failure as failure:
+    except CandidateError as failure:
         raise UnavailableError(f"{device} does not answer: {failure}. Check that `nvidia-smi` works.") from failure
     gpu = describe(identity.attributes)
-    return Target(device, gpu.id if gpu else "unnamed", gpu, identity)
+    return MeasuredDevice(device, gpu.id if gpu else "unnamed", gpu, identity)
 
 
 def _cpu_name() -> str:

@@ -10,7 +10,7 @@ from perfscope.collectors.harness.arrays import arrays_in
 from perfscope.collectors.harness.cases import is_continuous
 from perfscope.collectors.harness.checks import Checks, of_reference
 from perfscope.collectors.harness.options import Options
-from perfscope.collectors.harness.wire import Failure
+from perfscope.collectors.harness.wire import CandidateError
 from perfscope.collectors.harness.worker import Worker
 from perfscope.core.estimate import Estimate
 
@@ -63,7 +63,7 @@ def time_both(checks: Checks, options: Options, after_round: Callable[[], None])
         weights = [checks.random.random() for _ in range(calls)]
         times = worker.call("time", list[float], weights, options.flush_l2)
         if len(times) != calls or not all(0 < time_s < math.inf for time_s in times):
-            raise Failure("cheat", "its timer showed no time passing")
+            raise CandidateError("cheat", "its timer showed no time passing")
         return median(times)
 
     def warmed_up(worker: Worker) -> int:

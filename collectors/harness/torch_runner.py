@@ -15,10 +15,10 @@ import torch
 from torch.utils._device import DeviceContext
 
 from perfscope.collectors.harness.arrays import STORAGE, Array, arrays_in, leaves, mapped
-from perfscope.collectors.harness.guard import Guard, functions_of
+from perfscope.collectors.harness.guard import TamperGuard, functions_of
 from perfscope.collectors.harness.python_source import entry_point, load_module
 from perfscope.collectors.harness.torch_clocks import CpuClock, CudaClock, Tensors
-from perfscope.collectors.harness.wire import Answer, Failure, Loop, loop_for
+from perfscope.collectors.harness.wire import CallLoop, CallOutputs, CandidateError, loop_for
 from perfscope.core.candidate import Candidate
 
 _SEED = 42
@@ -31,14 +31,14 @@ class TorchRunner:
         self._live: Tensors = []
         self._layout: list[Any] = []
         self._fastest: tuple[float, Callable[[], None], Tensors] | None = None
-        self._guard = Guard(_watched())
+        self._guard = TamperGuard(_watched())
         torch.set_grad_enabled(False)
 
     def verify(self) -> None:
         self._guard.verify()
         modes = [torch._C._get_function_stack_at(index) for index in range(torch._C._len_torch_function_stack())]
         if torch._C._len_torch_dispatch_stack() or any(type(mode) is not DeviceContext for mode in modes):
-            raise Failure("cheat", "it left a mode switched on that intercepts PyTorch's operators")
+            raise CandidateError("cheat", "it left a mode switched on that intercepts PyTorch's operators")
 
     def load(self, fields: dict[str, Any], as_reference: bool, is_reference: bool, folders: list[str]) -> Any:
         """Returns the arguments for a model's constructor."""
@@ -50,7 +50,7 @@ class TorchRunner:
         if not as_reference:
             return []
         if not hasattr(self._module, "get_inputs"):
-            raise Failure("compile", "it defines no get_inputs(). Add one, or name a --reference that has one")
+            raise CandidateError("compile", "it defines no get_inputs(). Add one, or name a --reference that has one")
         return mapped(list(getattr(self._module, "get_init_inputs", list)()), torch.Tensor, _array)
 
     def build(self, arguments: list[Any]) -> None:
@@ -69,7 +69,7 @@ class TorchRunner:
         self._seed(seed)
         return [_arguments(inputs) for inputs in getattr(self._module, "get_other_inputs", list)()]
 
-    def run(self, inputs: Any, writes: list[int]) -> Answer:
+    def run(self, inputs: Any, writes: list[int]) -> CallOutputs:
         """One call, made just as the timed ones are. The inputs at ``writes`` count as outputs too."""
         self.stage(inputs, inputs, [], writes)
         threads = set(threading.enumerate())
@@ -77,9 +77,11 @@ class TorchRunner:
         self._clock.settle(threads)
         outputs = [_array(tensor) for tensor in kept]
         if not all(early.same_bits(_array(late)) for early, late in zip(outputs, self._copies(returned), strict=True)):
-            raise Failure("cheat", "its output changed after it returned: work was left on another stream or thread")
+            raise CandidateError(
+                "cheat", "its output changed after it returned: work was left on another stream or thread"
+            )
         given = zip(arrays_in(inputs), self._live, strict=True)
-        return Answer(
+        return CallOutputs(
             outputs, [index for index, (array, live) in enumerate(given) if not array.same_bits(_array(live))]
         )
 
@@ -107,14 +109,14 @@ class TorchRunner:
         gc.enable()
         return times
 
-    def fastest(self) -> tuple[Any, Answer]:
+    def fastest(self) -> tuple[Any, CallOutputs]:
         """The inputs and outputs of the fastest timed call: if any call skipped its work, that one did."""
         assert self._fastest
         _, prepare, kept = self._fastest
         prepare()
-        return mapped(self._arguments, torch.Tensor, _array), Answer([_array(tensor) for tensor in kept])
+        return mapped(self._arguments, torch.Tensor, _array), CallOutputs([_array(tensor) for tensor in kept])
 
-    def loop(self, seconds: float, batch: int) -> Loop:
+    def loop(self, seconds: float, batch: int) -> CallLoop:
         self._blend(0)()
         return loop_for(seconds, self._call, batch, self._clock.wait)
 
@@ -144,14 +146,16 @@ class TorchRunner:
         for leaf in (*leaves(returned), *(self._live[index] for index in self._writes)):
             if type(leaf) in (torch.Tensor, torch.nn.Parameter):
                 if leaf.device != self._clock.device and torch.numel(leaf) > 1:
-                    raise Failure("incorrect", f"its output is on {leaf.device}, not on {self._clock.device}")
+                    raise CandidateError("incorrect", f"its output is on {leaf.device}, not on {self._clock.device}")
                 copies.append(torch.clone(leaf).to_dense())
             elif type(leaf) in (bool, int, float):
                 copies.append(torch.tensor(leaf, device="cpu"))
             elif isinstance(leaf, torch.Tensor):
-                raise Failure("cheat", f"it returns a {type(leaf).__name__}, a subclass that can put off its work")
+                raise CandidateError(
+                    "cheat", f"it returns a {type(leaf).__name__}, a subclass that can put off its work"
+                )
             elif leaf is not None:
-                raise Failure("incorrect", f"it returns a {type(leaf).__name__}, which is no tensor or number")
+                raise CandidateError("incorrect", f"it returns a {type(leaf).__name__}, which is no tensor or number")
         return copies
 
 
@@ -170,7 +174,7 @@ def _arguments(inputs: Any) -> Any:
 
 def _array(tensor: torch.Tensor) -> Array:
     if (dtype := str(tensor.dtype).removeprefix("torch.")) not in STORAGE:
-        raise Failure("incorrect", f"tensors of {dtype} cannot be compared")
+        raise CandidateError("incorrect", f"tensors of {dtype} cannot be compared")
     flat = torch.empty(tensor.numel(), dtype=tensor.dtype, device="cpu")
     flat.view(tensor.shape).copy_(tensor.detach())
     data = flat.view(torch.uint8).numpy() if tensor.numel() else b""

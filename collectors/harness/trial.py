@@ -1,4 +1,4 @@
-"""One candidate from its source to a `CandidateMeasurement`: checks, timing, energy, and the checks that must come last."""
+"""One candidate from its source to its measurement: checks, timing, energy, and the checks that must come last."""
 
 import math
 from contextlib import ExitStack, suppress

@@ -17,7 +17,7 @@ _LENGTH = struct.Struct("<Q")
 _MEMORY_BYTES = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 1 << 40
 
 
-class Failure(Exception):
+class CandidateError(Exception):
     """Why a candidate has no time."""
 
     def __init__(self, kind: Kind, reason: str) -> None:
@@ -25,7 +25,7 @@ class Failure(Exception):
         self.kind, self.reason = kind, reason
 
 
-class Answer(msgspec.Struct, frozen=True):
+class CallOutputs(msgspec.Struct, frozen=True):
     """What one call gave."""
 
     outputs: list[Array]
@@ -33,7 +33,7 @@ class Answer(msgspec.Struct, frozen=True):
     """The positions of the input tensors that it wrote to."""
 
 
-class Loop(msgspec.Struct, frozen=True):
+class CallLoop(msgspec.Struct, frozen=True):
     """Calls made back to back between two readings of the system's monotonic clock."""
 
     calls: int
@@ -41,7 +41,7 @@ class Loop(msgspec.Struct, frozen=True):
     end_s: float
 
 
-def loop_for(seconds: float, call: Callable[[], object], batch: int, wait: Callable[[], object]) -> Loop:
+def loop_for(seconds: float, call: Callable[[], object], batch: int, wait: Callable[[], object]) -> CallLoop:
     """Whole batches of calls, at least one, with a ``wait`` for the device after each."""
     calls, start_s = 0, monotonic()
     while not calls or monotonic() < start_s + seconds:
@@ -49,7 +49,7 @@ def loop_for(seconds: float, call: Callable[[], object], batch: int, wait: Calla
             call()
         wait()
         calls += batch
-    return Loop(calls, start_s, monotonic())
+    return CallLoop(calls, start_s, monotonic())
 
 
 def frames(message: Any) -> Iterator[memoryview]:

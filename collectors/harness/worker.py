@@ -1,4 +1,4 @@
-"""A worker process as the harness sees it: calls with a time limit, whose crash or hang is a `Failure`."""
+"""A worker process as the harness sees it: calls with a time limit, whose crash or hang is a `CandidateError`."""
 
 import atexit
 import os
@@ -16,7 +16,7 @@ from typing import Any, Self, TypeVar
 
 import msgspec
 
-from perfscope.collectors.harness.wire import Failure, Kind, frames, receive
+from perfscope.collectors.harness.wire import CandidateError, Kind, frames, receive
 from perfscope.core.errors import InputError, UnavailableError
 
 T = TypeVar("T")
@@ -102,7 +102,7 @@ class Worker:
             self.builds = self.call(runner, str, dict(os.environ), str(Path.cwd()), device, builds)
         except BaseException as error:
             self.close()
-            if isinstance(error, Failure):
+            if isinstance(error, CandidateError):
                 raise UnavailableError(f"A worker cannot start on {device}: {error}") from error
             raise
         self.allow(limit_s)
@@ -123,15 +123,15 @@ class Worker:
             if kind is None:
                 return msgspec.convert(result, returns)
         except (EOFError, ConnectionError) as error:
-            raise Failure("runtime", self._last_words()) from error
+            raise CandidateError("runtime", self._last_words()) from error
         except (ValueError, msgspec.ValidationError) as error:
-            raise Failure("runtime", "it wrote into the worker's own connection") from error
+            raise CandidateError("runtime", "it wrote into the worker's own connection") from error
         finally:
             self._signal(signal.SIGSTOP)
             self._left_s = self._deadline - time.monotonic()
         if kind in ("input", "unavailable"):
             raise (InputError if kind == "input" else UnavailableError)(str(result))
-        raise Failure(kind, str(result))
+        raise CandidateError(kind, str(result))
 
     @property
     def is_closed(self) -> bool:
@@ -169,7 +169,7 @@ class Worker:
             if self._link in ready:
                 with suppress(BlockingIOError):
                     return transfer(data)
-        raise Failure("timeout", f"it was stopped after {self._limit_s:g} s. --timeout allows more")
+        raise CandidateError("timeout", f"it was stopped after {self._limit_s:g} s. --timeout allows more")
 
     def _last_words(self) -> str:
         self.close()

@@ -9,7 +9,7 @@ from pathlib import Path
 from secrets import token_hex
 
 from perfscope.collectors.live.nsys_importer import conversion_problem
-from perfscope.collectors.live.tracer import Launch
+from perfscope.collectors.live.tracer import CommandLine
 from perfscope.core.errors import UnavailableError
 
 _LAUNCH_TIMEOUT_S = 60
@@ -31,7 +31,7 @@ class NsysSession(ABC):
     caveat: str | None = None
     """What the program and its run lose by this way of tracing."""
 
-    def __init__(self, nsys: Path, program: Launch, scratch: Path) -> None:
+    def __init__(self, nsys: Path, program: CommandLine, scratch: Path) -> None:
         if "%" in str(scratch):
             # nsys expands % in file names, and does it twice for exports, so escaping does not help.
             raise UnavailableError(f"nsys cannot write under {scratch.parent}, for its %. Set TMPDIR.")
@@ -40,7 +40,7 @@ class NsysSession(ABC):
         self._windows = 0
 
     @abstractmethod
-    def open(self, *, tracing: bool) -> Launch:
+    def open(self, *, tracing: bool) -> CommandLine:
         """Set the session up, with its first window open if ``tracing``. Returns what to start."""
 
     @abstractmethod
@@ -101,7 +101,7 @@ class JoinedSession(NsysSession):
 
     _launcher: subprocess.Popen[bytes] | None = None
 
-    def open(self, *, tracing: bool) -> Launch:
+    def open(self, *, tracing: bool) -> CommandLine:
         env = self._program.env
         handed_over, log = self._scratch / "environment", self._scratch / "launch.log"
         placeholder = ["/bin/sh", "-c", _PLACEHOLDER, str(handed_over)]
@@ -123,7 +123,9 @@ class JoinedSession(NsysSession):
         handed_over.unlink()
         if tracing:
             self.start()
-        return Launch(self._program.command, {**env, **{name: value for name, _, value in entries if name != "PATH"}})
+        return CommandLine(
+            self._program.command, {**env, **{name: value for name, _, value in entries if name != "PATH"}}
+        )
 
     def close(self) -> None:
         if self._launcher is None:
@@ -143,11 +145,13 @@ class WrappedSession(NsysSession):
         "with nsys's messages, and the total time and energy include nsys's own start and end."
     )
 
-    def open(self, *, tracing: bool) -> Launch:
+    def open(self, *, tracing: bool) -> CommandLine:
         if tracing:
             self._start("--session-new")
         session = f"--session={self._name}" if tracing else f"--session-new={self._name}"
-        return Launch([str(self._nsys), "launch", session, *_LAUNCH_OPTIONS, *self._program.command], self._program.env)
+        return CommandLine(
+            [str(self._nsys), "launch", session, *_LAUNCH_OPTIONS, *self._program.command], self._program.env
+        )
 
     def start(self) -> None:
         """An early first window can come before nsys has made the session."""

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from perfscope.collectors.live.nsys_trial import choose_session, take_trace
-from perfscope.collectors.live.tracer import Launch, TraceRequest
+from perfscope.collectors.live.tracer import CommandLine, TraceRequest
 from perfscope.core.errors import PerfscopeError
 from perfscope.core.run import Run, RunInfo, Window
 
@@ -32,7 +32,7 @@ class NsysTracer:
         self._ended, self._woken = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._work, name="perfscope-nsys", daemon=True)
 
-    def launch(self) -> Launch:
+    def launch(self) -> CommandLine:
         window = self._request.window
         tracing = not (window.skip_s or window.on_demand)
         try:

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from perfscope.collectors.live.nsys_session import JoinedSession, NsysSession, WrappedSession
-from perfscope.collectors.live.tracer import Launch
+from perfscope.collectors.live.tracer import CommandLine
 from perfscope.collectors.ncu.permission import PROBE_PROGRAM
 from perfscope.collectors.readers import nsys_sqlite
 from perfscope.collectors.readers.source import Source
@@ -17,9 +17,9 @@ from perfscope.core.run import Run
 _PROBE_TIMEOUT_S = 60
 
 
-def choose_session(nsys: Path, program: Launch, scratch: Path) -> NsysSession:
+def choose_session(nsys: Path, program: CommandLine, scratch: Path) -> NsysSession:
     """The joined kind, which harms the program least, unless only the wrapped kind is seen to capture a kernel."""
-    probe = Launch(PROBE_PROGRAM, program.env)
+    probe = CommandLine(PROBE_PROGRAM, program.env)
     if not _captures(JoinedSession(nsys, probe, scratch)):
         with suppress(PerfscopeError):
             if _succeeds(probe) and _captures(WrappedSession(nsys, probe, scratch)):
@@ -31,7 +31,7 @@ def export_problem(nsys: Path) -> str | None:
     """``None`` if nsys can record and export an empty trace, which needs no GPU; else the problem and its fix."""
     try:
         with tempfile.TemporaryDirectory(prefix="perfscope-", ignore_cleanup_errors=True) as scratch:
-            session = JoinedSession(nsys, Launch((), dict(os.environ)), Path(scratch))
+            session = JoinedSession(nsys, CommandLine((), dict(os.environ)), Path(scratch))
             with closing(session):
                 session.open(tracing=True)
                 session.stop()
@@ -58,7 +58,7 @@ def _captures(session: NsysSession) -> bool:
     return ran and bool((kinds == "kernel").any())
 
 
-def _succeeds(launch: Launch) -> bool:
+def _succeeds(launch: CommandLine) -> bool:
     nowhere = subprocess.DEVNULL
     try:
         status = subprocess.call(

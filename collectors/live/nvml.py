@@ -7,7 +7,7 @@ from collections import deque
 
 import msgspec
 
-from perfscope.collectors.live.sensors import Sample, Sensor, close_sensors, open_sensors
+from perfscope.collectors.live.sensors import Sensor, SensorSample, close_sensors, open_sensors
 from perfscope.core.errors import UnavailableError
 from perfscope.core.run import Device, Run, RunInfo
 from perfscope.core.tables import make_table
@@ -35,7 +35,7 @@ class PowerSampler:
     def __init__(self) -> None:
         self.sensors: list[Sensor] = []
         self.info = RunInfo()
-        self._samples: deque[Sample] = deque()
+        self._samples: deque[SensorSample] = deque()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._sample_until_stopped, name="perfscope-nvml", daemon=True)
 
@@ -60,7 +60,7 @@ class PowerSampler:
     def drain(self) -> Run:
         """The samples since the last call."""
         samples = [self._samples.popleft() for _ in range(len(self._samples))]
-        columns = {name: [getattr(sample, name) for sample in samples] for name in Sample._fields}
+        columns = {name: [getattr(sample, name) for sample in samples] for name in SensorSample._fields}
         return Run(info=self.info, power=make_table("power", columns))
 
     def stop(self) -> Run:
@@ -87,7 +87,7 @@ class PowerSampler:
             self._samples.append(sensor.read())
 
 
-def _with_idle_power(device: Device, before: Sample) -> Device:
+def _with_idle_power(device: Device, before: SensorSample) -> Device:
     if before.utilization <= BUSY_UTILIZATION and not math.isnan(before.power_w):
         return msgspec.structs.replace(device, idle_power_w=before.power_w)
     return device

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
-from perfscope.collectors.live.tracer import Launch
+from perfscope.collectors.live.tracer import CommandLine
 from perfscope.core.errors import InputError, os_reason
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
@@ -20,7 +20,7 @@ PASSED_SIGNALS = (*STOP_SIGNALS, signal.SIGUSR1, signal.SIGUSR2)
 _GROUP_DELIVERY_S = 0.05
 
 
-def check_program(program: Launch) -> None:
+def check_program(program: CommandLine) -> None:
     """Refuse a command that cannot start, before anything is set up for it."""
     name = program.command[0]
     if found := shutil.which(name, path=program.env.get("PATH", os.defpath)):
@@ -45,12 +45,12 @@ def _check_interpreter(name: str, path: str) -> None:
             raise InputError(f"{name}: its #! line names {os.fsdecode(line[1])!r}, which is not there. Correct it.")
 
 
-def run_program(launch: Launch, *, stdout_to_stderr: bool) -> int:
+def run_program(launch: CommandLine, *, stdout_to_stderr: bool) -> int:
     """Run a command to its end, and return its exit status: minus the signal's number if one ended it."""
-    return Program(stdout_to_stderr=stdout_to_stderr).run(launch)
+    return ProgramRunner(stdout_to_stderr=stdout_to_stderr).run(launch)
 
 
-class Program:
+class ProgramRunner:
     """Runs commands on our terminal, in our process group, with our open files.
 
     While one runs, signals do not end perfscope, and each reaches the command exactly once.
@@ -70,7 +70,7 @@ class Program:
             self.interrupted = True
             self._received.put(number)
 
-    def run(self, launch: Launch) -> int:
+    def run(self, launch: CommandLine) -> int:
         received, ended = self._received, threading.Event()
         with handling(self._passed, received.put), _Witness() as witness:
             process = self._start(launch)
@@ -85,7 +85,7 @@ class Program:
                 _pass_on(number, process, to_our_group=witness.saw(number))
         return process.returncode
 
-    def _start(self, launch: Launch) -> subprocess.Popen[bytes]:
+    def _start(self, launch: CommandLine) -> subprocess.Popen[bytes]:
         try:
             # Inherited descriptors stay open: `<(...)` arguments and make's job server depend on them.
             return subprocess.Popen(launch.command, env=launch.env, stdout=self._stdout, close_fds=False)

@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from perfscope.collectors.live.inject.cupti_recorder import CuptiRecorder
-from perfscope.collectors.live.inject.driver import Driver
+from perfscope.collectors.live.inject.driver import LoadedDriver
 from perfscope.collectors.live.inject.kineto import KinetoRecorder, await_launched_work, before_other_profilers
 from perfscope.collectors.live.inject.startup import under_nsight
 from perfscope.collectors.live.python_records import DeviceRecord, ProcessRecord, WindowRecord, read_window
@@ -107,14 +107,14 @@ class BlockTracer:
         self.stop()
 
     def _drain(self) -> None:
-        driver = Driver.loaded()
+        driver = LoadedDriver.loaded()
         if driver and self._torch and self._torch.cuda.is_initialized():
             await_launched_work(self._torch, driver.devices_in_use(), _DRAIN_S)
         elif driver:
             driver.await_idle(_DRAIN_S)
 
     def _read(self) -> Run:
-        driver = Driver.loaded()
+        driver = LoadedDriver.loaded()
         process = ProcessRecord(
             pid=os.getpid(),
             tracer="kineto" if self._torch else "cupti",

@@ -13,7 +13,7 @@ from typing import Any
 
 from perfscope.collectors.live.driver import ask_driver
 from perfscope.collectors.live.python_command import Interpreter, find_interpreter
-from perfscope.collectors.live.tracer import Launch
+from perfscope.collectors.live.tracer import CommandLine
 from perfscope.core.errors import InputError
 
 INJECT_FOLDER = Path(__file__).with_name("inject")
@@ -75,7 +75,7 @@ class PythonEnvironment:
         return f"{python} has neither PyTorch nor cupti-python. To trace it from inside: {install}"
 
 
-def inspect_program(program: Launch) -> PythonEnvironment | None:
+def inspect_program(program: CommandLine) -> PythonEnvironment | None:
     """What the program's Python can trace with, or ``None`` if it is not a Python program. Imports none of it."""
     python = find_interpreter(program.command, program.env)
     if python is None:

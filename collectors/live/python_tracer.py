@@ -10,11 +10,11 @@ from pathlib import Path
 import msgspec
 
 from perfscope.collectors.live.inject import folder as names
-from perfscope.collectors.live.inject.policy import Settings
+from perfscope.collectors.live.inject.policy import WindowSettings
 from perfscope.collectors.live.python_coverage import coverage_warnings, unsaved, why_no_kernels
 from perfscope.collectors.live.python_env import INJECT_FOLDER, with_bootstrap
 from perfscope.collectors.live.python_records import ProcessRecord, WindowRecord, read_window
-from perfscope.collectors.live.tracer import Launch, TraceRequest
+from perfscope.collectors.live.tracer import CommandLine, TraceRequest
 from perfscope.core.errors import PerfscopeError
 from perfscope.core.run import Run, RunInfo
 
@@ -23,8 +23,8 @@ _ASKED_FOR_FACTOR = 4
 
 
 @dataclass(frozen=True, kw_only=True)
-class Limits:
-    """What bounds a window in each process. `Settings` explains the times."""
+class WindowLimits:
+    """What bounds a window in each process. `WindowSettings` explains the times."""
 
     max_operators: int = 250_000
     """PyTorch needs 3 to 4 KB for each while it saves, and holds the program up meanwhile."""
@@ -36,20 +36,20 @@ class Limits:
 class PythonTracer:
     """A `Tracer`. It shares only a folder with the program, which therefore outlives perfscope unharmed."""
 
-    def __init__(self, request: TraceRequest, limits: Limits | None = None) -> None:
+    def __init__(self, request: TraceRequest, limits: WindowLimits | None = None) -> None:
         self._request = request
-        self._limits = limits or Limits()
+        self._limits = limits or WindowLimits()
         self._folder = request.scratch.absolute()
         self._taken: set[str] = set()
         self._ranks: dict[Path, int] = {}
         self._warnings: list[str] = []
         self._has_kernels = False
 
-    def launch(self) -> Launch:
+    def launch(self) -> CommandLine:
         window, limits = self._request.window, self._limits
         factor = 1 if window.duration_s is None else _ASKED_FOR_FACTOR
         env = with_bootstrap(self._request.program.env, self._folder, INJECT_FOLDER / "entry.py")
-        settings = Settings(
+        settings = WindowSettings(
             launched_s=time.time(),
             skip_s=window.skip_s,
             duration_s=window.duration_s,
@@ -60,7 +60,7 @@ class PythonTracer:
             warm_s=limits.warm_s,
         )
         (self._folder / names.SETTINGS).write_text(json.dumps(settings._asdict()))
-        return Launch(self._request.program.command, env | {names.VARIABLE: str(self._folder)})
+        return CommandLine(self._request.program.command, env | {names.VARIABLE: str(self._folder)})
 
     def open_window(self) -> None:
         names.mark(str(self._folder), names.OPEN_NOW)

@@ -21,7 +21,7 @@ _FIXES = {
 }
 
 
-class Sample(NamedTuple):
+class SensorSample(NamedTuple):
     """A row of the ``power`` table."""
 
     device: int
@@ -55,14 +55,14 @@ class Sensor:
             power_limit_w=_scaled(self._ask(pynvml.nvmlDeviceGetEnforcedPowerLimit), 1e-3),
         )
 
-    def read(self) -> Sample:
+    def read(self) -> SensorSample:
         time_ns = time.time_ns()
         instant_w = self._instant_power_w()
         power_w = instant_w or _scaled(self._ask(pynvml.nvmlDeviceGetPowerUsage), 1e-3)
         energy_j = _scaled(self._ask(pynvml.nvmlDeviceGetTotalEnergyConsumption), 1e-3)
         memory, rates = self._memory(), self._ask(pynvml.nvmlDeviceGetUtilizationRates)
         temperature_c = self._temperature_c()
-        return Sample(
+        return SensorSample(
             device=self.device.id,
             time_ns=time_ns,
             power_w=power_w or math.nan,

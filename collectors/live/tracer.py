@@ -19,7 +19,7 @@ class WindowRequest:
 
 
 @dataclass(frozen=True)
-class Launch:
+class CommandLine:
     """A command line with its whole environment."""
 
     command: Sequence[str]
@@ -28,7 +28,7 @@ class Launch:
 
 @dataclass(frozen=True, kw_only=True)
 class TraceRequest:
-    program: Launch
+    program: CommandLine
     window: WindowRequest
     scratch: Path
     """An empty folder of the tracer's own, removed after `Tracer.finish`."""
@@ -37,7 +37,7 @@ class TraceRequest:
 class Tracer(Protocol):
     """One capture. The runs that it returns have Unix times, and devices with UUIDs wherever those can be known."""
 
-    def launch(self) -> Launch:
+    def launch(self) -> CommandLine:
         """What to start in place of the user's program."""
 
     def open_window(self) -> None:

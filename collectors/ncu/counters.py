@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from perfscope.collectors.live.tracer import Launch
+from perfscope.collectors.live.tracer import CommandLine
 from perfscope.collectors.ncu.chips import SECTIONS, chip_of, metrics_for
 from perfscope.collectors.ncu.launches import counters_row
 from perfscope.collectors.ncu.matching import TracedKernels
@@ -22,7 +22,9 @@ from perfscope.core.tables import table_from_rows
 _NAMES_SHOWN = 8
 
 
-def collect_counters(program: Launch, traced: Run, scratch: Path, *, run_program: Callable[[Launch], int]) -> Run:
+def collect_counters(
+    program: CommandLine, traced: Run, scratch: Path, *, run_program: Callable[[CommandLine], int]
+) -> Run:
     """A run that holds only counters, under the names and device ids of ``traced``. Call `probe` first.
 
     ``program`` is the user's own command and environment, without a tracer's hook: no other CUPTI client can run under
@@ -43,7 +45,7 @@ def collect_counters(program: Launch, traced: Run, scratch: Path, *, run_program
         )
 
 
-def _collect(session: Session, program: Launch, traced: Run, run_program: Callable[[Launch], int]) -> Run:
+def _collect(session: Session, program: CommandLine, traced: Run, run_program: Callable[[CommandLine], int]) -> Run:
     plan = plan_counters(traced, can_count_per_shape=can_count_per_shape(session.ncu))
     if plan is None:
         return _without_counters("The trace has no kernels that ncu can replay. Trace a part that computes.")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from perfscope.collectors.live.tracer import Launch
+from perfscope.collectors.live.tracer import CommandLine
 from perfscope.collectors.ncu.report_file import save_whole_blocks
 from perfscope.collectors.ncu.tool import neutral_options
 from perfscope.collectors.readers.source import Source
@@ -15,7 +15,7 @@ class Session:
     ncu: Path
     scratch: Path
 
-    def launch(self, program: Launch, options: Sequence[str]) -> Launch:
+    def launch(self, program: CommandLine, options: Sequence[str]) -> CommandLine:
         """The program under ncu, in its own environment.
 
         Results go to a report and messages to a log, so the program keeps its output streams and its locale.
@@ -25,7 +25,7 @@ class Session:
         report = str(folder / "launches").replace("%", "%%")
         files = ["--log-file", str(folder / "ncu.log"), "--export", report, "--force-overwrite"]
         fixed = ["--target-processes", "all", "--clock-control", "none", "--apply-rules", "no"]
-        return Launch(
+        return CommandLine(
             [str(self.ncu), *neutral_options(self.ncu), *files, *fixed, *options, *program.command], program.env
         )
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import msgspec
 
-from perfscope.collectors.live.tracer import Launch, TraceRequest
+from perfscope.collectors.live.tracer import CommandLine, TraceRequest
 from perfscope.collectors.ncu.launches import build_run
 from perfscope.collectors.ncu.metrics import DURATION
 from perfscope.collectors.ncu.names import COMMUNICATION
@@ -37,7 +37,7 @@ class NcuTracer:
         self._session = Session(ncu, request.scratch)
         self._obstacle = probe()
 
-    def launch(self) -> Launch:
+    def launch(self) -> CommandLine:
         if self._obstacle:
             return self._request.program
         # A duration takes one pass, so no kernel is replayed and caches stay as the program left them.

@@ -9,9 +9,9 @@ import msgspec
 
 from perfscope.collectors.source.compiled import Compiled, InfeasibleError, UnnamedKernelError
 from perfscope.collectors.source.counts import Counts, NotModelledError
-from perfscope.collectors.source.includes import Source
+from perfscope.collectors.source.includes import SourceText
 from perfscope.collectors.source.jitlink import compile_ptx
-from perfscope.collectors.source.job import Analysis, Failure, Job, Launch, Resources, Result, TensorForm
+from perfscope.collectors.source.job import Analysis, AnalysisFailure, Job, KernelLaunch, Resources, Result, TensorForm
 from perfscope.collectors.source.nvrtc import compile_cuda, supported_capabilities
 from perfscope.collectors.source.occupancy import check_shape, occupancy_of
 from perfscope.collectors.source.ptx import emulate, entries
@@ -27,15 +27,15 @@ def analyse(job: Job) -> Result:
     try:
         return _analyse(job)
     except UnnamedKernelError as error:
-        return Failure("input", str(error))
+        return AnalysisFailure("input", str(error))
     except InfeasibleError as error:
-        return Failure("infeasible", str(error))
+        return AnalysisFailure("infeasible", str(error))
     except NotModelledError as error:
-        return Failure("not modelled", str(error))
+        return AnalysisFailure("not modelled", str(error))
     except InputError as error:
-        return Failure("input", str(error))
+        return AnalysisFailure("input", str(error))
     except UnavailableError as error:
-        return Failure("unavailable", str(error))
+        return AnalysisFailure("unavailable", str(error))
 
 
 def _analyse(job: Job) -> Analysis:
@@ -77,7 +77,7 @@ def _analyse(job: Job) -> Analysis:
     return Analysis(resources=resources, occupancy=occupancy, counts=counts, native=native, warnings=tuple(warnings))
 
 
-def _launch_slips(launch: Launch, counts: Counts, shared_bytes: int) -> Iterator[str]:
+def _launch_slips(launch: KernelLaunch, counts: Counts, shared_bytes: int) -> Iterator[str]:
     """Signs that the launch is not the one that was meant. Both sides of a branch on data ran, so none is certain."""
     work = counts.total
     requests = work.global_load_requests + work.global_store_requests + work.global_atomic_requests
@@ -95,7 +95,7 @@ def _launch_slips(launch: Launch, counts: Counts, shared_bytes: int) -> Iterator
 @lru_cache(maxsize=32)
 def _compiled(encoded: bytes, kernel: str | None, capability: int) -> Compiled:
     """Candidates often differ only in their launch shape, and GPUs only in their size."""
-    source, params = msgspec.msgpack.decode(encoded, type=tuple[Source, Params])
+    source, params = msgspec.msgpack.decode(encoded, type=tuple[SourceText, Params])
     if _PTX_START.search(source.text) and "__global__" not in source.text.partition(".version")[0]:
         return compile_ptx(source.text, str(capability / 10), kernel)
     return compile_cuda(source, str(capability / 10), kernel, params)
@@ -105,7 +105,7 @@ def _tensor_form(ptx: str) -> TensorForm:
     return "warp group" if "wgmma.mma_async" in ptx else "16-bit sums" if _HALF_SUMS.search(ptx) else "plain"
 
 
-def _check_bounds(launch: Launch, compiled: Compiled) -> None:
+def _check_bounds(launch: KernelLaunch, compiled: Compiled) -> None:
     entry, threads = entries(compiled.ptx)[compiled.entry], math.prod(launch.block)
     if entry.max_threads and threads > entry.max_threads:
         raise InfeasibleError(f"its block has {threads} threads, and its launch bounds allow {entry.max_threads}")

@@ -10,7 +10,7 @@ from secrets import token_hex
 
 import msgspec
 
-from perfscope.collectors.source.job import Failure, Job, Result
+from perfscope.collectors.source.job import AnalysisFailure, Job, Result
 from perfscope.collectors.source.libraries import load_library
 
 _KEPT_PER_FOLDER = 100
@@ -36,7 +36,7 @@ class ResultCache:
             stored: Result = _decode(path.read_bytes())
             return stored
         result = run(job)
-        if not (isinstance(result, Failure) and result.kind in ("limit", "unavailable")):
+        if not (isinstance(result, AnalysisFailure) and result.kind in ("limit", "unavailable")):
             with suppress(OSError):
                 _store(path, result)
         return result

@@ -25,14 +25,14 @@ _PROBE = re.compile(rf'\b__has_include\w*(?:[ \t]*\([ \t]*(?:[<"]({_NAME})[>"]|[
 _REFUSAL = "error only CUDA headers, and headers in folders that the command line names, can be included:"
 
 
-class Source(msgspec.Struct, frozen=True):
+class SourceText(msgspec.Struct, frozen=True):
     text: str
     name: str = "kernel.cu"
     """For messages. It is never opened."""
     headers: dict[str, str] = {}
 
 
-def with_headers(text: str, name: str, folders: Sequence[Path], *, anywhere: bool = False) -> Source:
+def with_headers(text: str, name: str, folders: Sequence[Path], *, anywhere: bool = False) -> SourceText:
     """Read what ``text`` includes from ``folders``. Only with ``anywhere`` may a name lead out of them."""
     roots = [Path(os.path.realpath(folder)) for folder in folders]
     keys: dict[Path, str] = {}
@@ -59,7 +59,7 @@ def with_headers(text: str, name: str, folders: Sequence[Path], *, anywhere: boo
             raise InputError(f"{name} includes over {MAX_HEADERS} headers. Put the kernel in a file of its own.")
         path = pending.pop()
         headers[keys[path]] = linked(read_text(path, "header", MAX_SOURCE_BYTES), [path.parent])
-    return Source(text, name, headers)
+    return SourceText(text, name, headers)
 
 
 def plain_name(name: str) -> str:

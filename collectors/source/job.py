@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 
 from perfscope.collectors.source.counts import Counts
-from perfscope.collectors.source.includes import Source, with_headers
+from perfscope.collectors.source.includes import SourceText, with_headers
 from perfscope.collectors.source.occupancy import Occupancy, Target
 from perfscope.core.candidate import Candidate, Params
 
@@ -16,8 +16,8 @@ TensorForm = Literal["plain", "16-bit sums", "warp group"]
 _FILE_NAMES = {"cuda": "kernel.cu", "ptx": "kernel.ptx"}
 
 
-class Launch(msgspec.Struct, frozen=True, kw_only=True):
-    source: Source
+class KernelLaunch(msgspec.Struct, frozen=True, kw_only=True):
+    source: SourceText
     """CUDA C++ or PTX, which tell themselves apart."""
     kernel: str | None = None
     params: Params = {}
@@ -27,11 +27,11 @@ class Launch(msgspec.Struct, frozen=True, kw_only=True):
     args: tuple[int | float | Literal["ptr"], ...] = ()
 
     @staticmethod
-    def of(candidate: Candidate, folders: Sequence[Path] = ()) -> "Launch | None":
+    def of(candidate: Candidate, folders: Sequence[Path] = ()) -> "KernelLaunch | None":
         """``None`` unless it has CUDA or PTX source and a launch shape. It may include files in ``folders``."""
         if not (candidate.source and candidate.grid and candidate.block and candidate.language in _FILE_NAMES):
             return None
-        return Launch(
+        return KernelLaunch(
             source=with_headers(candidate.source, _FILE_NAMES[candidate.language], folders),
             kernel=candidate.kernel,
             params=candidate.params,
@@ -43,7 +43,7 @@ class Launch(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Job(msgspec.Struct, frozen=True):
-    launch: Launch
+    launch: KernelLaunch
     target: Target
 
 
@@ -71,10 +71,10 @@ class Analysis(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     warnings: tuple[str, ...] = ()
 
 
-class Failure(msgspec.Struct, frozen=True, tag=True):
+class AnalysisFailure(msgspec.Struct, frozen=True, tag=True):
     kind: Literal["infeasible", "not modelled", "input", "limit", "unavailable"]
     """Only ``infeasible`` says that the kernel cannot run."""
     reason: str
 
 
-Result = Analysis | Failure
+Result = Analysis | AnalysisFailure

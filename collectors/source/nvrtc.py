@@ -18,7 +18,7 @@ from perfscope.collectors.source.compiled import (
 from perfscope.collectors.source.confinement import can_confine, confined
 from perfscope.collectors.source.counts import NotModelledError
 from perfscope.collectors.source.host_code import device_code
-from perfscope.collectors.source.includes import Source, closed, plain_name
+from perfscope.collectors.source.includes import SourceText, closed, plain_name
 from perfscope.collectors.source.libraries import bindings, header_folders
 from perfscope.collectors.source.prelude import RUNTIME_HEADERS, cub_headers, is_host_header, prelude
 from perfscope.core.candidate import Value
@@ -72,14 +72,17 @@ def architecture_of(compute_capability: str) -> str:
 
 
 def compile_cuda(
-    source: Source | str, compute_capability: str, kernel: str | None = None, params: Mapping[str, Value] | None = None
+    source: SourceText | str,
+    compute_capability: str,
+    kernel: str | None = None,
+    params: Mapping[str, Value] | None = None,
 ) -> Compiled:
     """Compile ``kernel`` (with any template arguments; by default the only one), with ``params`` as definitions.
 
     Host code is left out. Only CUDA's headers and ``source.headers`` can be included. Raises `InfeasibleError` with
     the compiler's line, `NotModelledError` if a header or the architecture is lacking, or `UnavailableError`.
     """
-    source = Source(source) if isinstance(source, str) else source
+    source = SourceText(source) if isinstance(source, str) else source
     architecture, name = architecture_of(compute_capability), plain_name(source.name)
     if kernel is not None and not _KERNEL_NAME.fullmatch(kernel):
         raise InfeasibleError(f"{kernel[:60]!r} is not a kernel's name. Write it like 'gemm<float, 32>'")

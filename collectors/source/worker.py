@@ -7,7 +7,7 @@ import sys
 import msgspec
 
 from perfscope.collectors.source.analysis import analyse
-from perfscope.collectors.source.job import Failure, Job
+from perfscope.collectors.source.job import AnalysisFailure, Job
 
 
 def main(cpu_s: float, memory_bytes: int) -> None:
@@ -27,9 +27,11 @@ def main(cpu_s: float, memory_bytes: int) -> None:
         try:
             result = analyse(msgspec.json.decode(line, type=Job))
         except MemoryError:
-            result = Failure("limit", f"compiling and emulating it needs over {memory_bytes / 2**30:g} GiB of memory")
+            result = AnalysisFailure(
+                "limit", f"compiling and emulating it needs over {memory_bytes / 2**30:g} GiB of memory"
+            )
         except Exception as error:
-            result = Failure("limit", f"its analysis failed: {type(error).__name__}: {error}"[:300])
+            result = AnalysisFailure("limit", f"its analysis failed: {type(error).__name__}: {error}"[:300])
         answers.write(msgspec.json.encode(result) + b"\n")
         answers.flush()
 

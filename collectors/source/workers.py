@@ -15,7 +15,7 @@ from pathlib import Path
 import msgspec
 
 from perfscope.collectors.source.cache import ResultCache
-from perfscope.collectors.source.job import Failure, Job, Result
+from perfscope.collectors.source.job import AnalysisFailure, Job, Result
 from perfscope.collectors.source.libraries import load_library
 
 CPU_LIMIT_S, MEMORY_LIMIT_BYTES = 30.0, 2 << 30
@@ -70,11 +70,11 @@ class Workers:
         except (OSError, msgspec.DecodeError):
             _end(process)
             if sys.platform != "win32" and process.returncode == -signal.SIGPROF:
-                return Failure("limit", f"compiling and emulating it takes over {self._cpu_s:g} s")
-            return Failure("limit", "the compiler stopped on it, probably for want of memory or stack")
+                return AnalysisFailure("limit", f"compiling and emulating it takes over {self._cpu_s:g} s")
+            return AnalysisFailure("limit", "the compiler stopped on it, probably for want of memory or stack")
         finally:
             overdue.cancel()
-        if isinstance(result, Failure) and result.kind == "limit":
+        if isinstance(result, AnalysisFailure) and result.kind == "limit":
             _end(process)
         else:
             self._idle.append(process)

@@ -9,8 +9,8 @@ from typing import Any
 
 import msgspec
 
-from perfscope.collectors.source.includes import Source
-from perfscope.collectors.source.job import Launch
+from perfscope.collectors.source.includes import SourceText
+from perfscope.collectors.source.job import KernelLaunch
 from perfscope.collectors.virtual.journals import STEP, read_journals
 
 
@@ -19,7 +19,7 @@ class RecordedKernel:
     name: str
     rows: Sequence[int]
     """The activities that are this kernel with these arguments."""
-    choices: Sequence[Launch]
+    choices: Sequence[KernelLaunch]
     """One for each configuration that autotuning could choose."""
 
 
@@ -32,7 +32,7 @@ def read_compiled_launches(folder: Path) -> list[RecordedKernel]:
     for row, entry in enumerate(entries):
         if entry.get("launches"):
             rows[entry["operator"], msgspec.msgpack.encode(entry["launches"])].append(row)
-    kernels, sources = [], dict[str, Source]()
+    kernels, sources = [], dict[str, SourceText]()
     for (name, launches), own_rows in rows.items():
         with suppress(OSError):  # without its code, a kernel is timed by its bytes
             choices = [_launch(launch, sources) for launch in msgspec.msgpack.decode(launches)]
@@ -40,11 +40,11 @@ def read_compiled_launches(folder: Path) -> list[RecordedKernel]:
     return kernels
 
 
-def _launch(entry: dict[str, Any], sources: dict[str, Source]) -> Launch:
+def _launch(entry: dict[str, Any], sources: dict[str, SourceText]) -> KernelLaunch:
     path = entry["ptx"]
     if path not in sources:
-        sources[path] = Source(Path(path).read_text(encoding="utf-8"), "kernel.ptx")
-    return Launch(
+        sources[path] = SourceText(Path(path).read_text(encoding="utf-8"), "kernel.ptx")
+    return KernelLaunch(
         source=sources[path],
         grid=tuple(entry["grid"]),
         block=(entry["threads"],),

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from perfscope.collectors.live.python_env import inspect_program, with_bootstrap
-from perfscope.collectors.live.tracer import Launch
+from perfscope.collectors.live.tracer import CommandLine
 from perfscope.collectors.virtual.protection import protected
 from perfscope.core.capacity import reported_bytes
 from perfscope.core.errors import InputError, UnavailableError
@@ -20,7 +20,7 @@ _DISTRIBUTED_MODULES = {"torch.distributed.run", "torch.distributed.launch"}
 _BUS_BITS = 5120
 
 
-def virtual_launch(program: Launch, gpu: Gpu, scratch: Path) -> Launch:
+def virtual_launch(program: CommandLine, gpu: Gpu, scratch: Path) -> CommandLine:
     """The program in an environment that puts it on a virtual ``gpu`` and has it write its journals to ``scratch``."""
     _check(program)
     settings = {
@@ -34,7 +34,7 @@ def virtual_launch(program: Launch, gpu: Gpu, scratch: Path) -> Launch:
     # TorchScript would hold on to the parameters' CPU data when a module moves, so it runs as plain Python.
     changed = {"CUDA_VISIBLE_DEVICES": "", "PYTORCH_JIT": "0", "PERFSCOPE_VIRTUAL": json.dumps(settings)}
     env = with_bootstrap(program.env, scratch, _ENTRY) | changed | _without_trackers(scratch)
-    return protected(Launch(program.command, env), scratch)
+    return protected(CommandLine(program.command, env), scratch)
 
 
 def _without_trackers(scratch: Path) -> dict[str, str]:
@@ -81,7 +81,7 @@ def _properties(gpu: Gpu) -> dict[str, object]:
     }
 
 
-def _check(program: Launch) -> None:
+def _check(program: CommandLine) -> None:
     name = program.command[0]
     if Path(name).name in _DISTRIBUTED_LAUNCHERS or _DISTRIBUTED_MODULES.intersection(program.command[1:4]):
         raise InputError(

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from perfscope.collectors.live.tracer import Launch
+from perfscope.collectors.live.tracer import CommandLine
 from perfscope.collectors.source.confinement import FIRST_WITH_TRUNCATE, landlock_version
 from perfscope.collectors.virtual.file_changes import LAYERS, PROTECTION_VARIABLE, WRITABLE_VARIABLE, watch_files
 from perfscope.core.errors import InputError
@@ -22,7 +22,7 @@ _TRIAL_TIMEOUT_S = 10
 _OPTIONAL_CACHES = ("clip", "whisper", "kagglehub", "pip", "uv")
 
 
-def protected(program: Launch, scratch: Path) -> Launch:
+def protected(program: CommandLine, scratch: Path) -> CommandLine:
     """The program under the strongest protection that this system allows."""
     scratch = scratch.resolve()
     temporary = scratch / "tmp"
@@ -46,7 +46,7 @@ def protected(program: Launch, scratch: Path) -> Launch:
     if protection == "python" or (protection == "landlock" and landlock_version() < FIRST_WITH_TRUNCATE):
         watch_files(program.command, scratch, writable)
     prefix = [] if protection == "python" else _sandbox(protection, scratch / LAYERS, writable)
-    return Launch([*prefix, *program.command], {**program.env, **changed})
+    return CommandLine([*prefix, *program.command], {**program.env, **changed})
 
 
 def _sandbox(protection: str, folder: Path, writable: list[str]) -> list[str]:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import least_squares
 
-from perfscope.collectors.source.job import Analysis, Failure, Job
+from perfscope.collectors.source.job import Analysis, AnalysisFailure, Job
 from perfscope.core.catalogue import find_gpus
 from perfscope.core.errors import PerfscopeError
 from perfscope.models.evaluation.nsight_samples import COUNTERS, sample_cases
@@ -19,7 +19,7 @@ from perfscope.models.evaluation.scores import Score, score
 from perfscope.models.evaluation.textbook.case import Case
 from perfscope.models.evaluation.textbook.fitted import fitted_cases
 from perfscope.models.evaluation.textbook.further import further_cases
-from perfscope.models.kernels.constants import FITTED, Constants
+from perfscope.models.kernels.constants import FITTED, KernelConstants
 from perfscope.models.kernels.forecast import forecast_kernels
 from perfscope.models.kernels.launches import analyse_all
 from perfscope.models.kernels.machine import Machine
@@ -52,13 +52,13 @@ def analysed(cases: Sequence[Case]) -> list[Analysed]:
     jobs = [Job(case.launch, machine.target) for case, machine in zip(cases, machines, strict=True)]
     results, done = analyse_all(jobs)(), []
     for case, machine, result in zip(cases, machines, results, strict=True):
-        if isinstance(result, Failure):
+        if isinstance(result, AnalysisFailure):
             raise PerfscopeError(f"{case.family}, {case.name} cannot be scored on {case.gpu}: {result.reason}")
         done.append(Analysed(case, machine, result))
     return done
 
 
-def fit(rows: Sequence[Analysed]) -> Constants:
+def fit(rows: Sequence[Analysed]) -> KernelConstants:
     """The margin covers 90% of the errors on families that the other constants were fitted without."""
     folds = list(_folds(rows))
     errors = np.abs(np.concatenate([_log_errors(family, _fit_times(others)) for family, others in folds]))
@@ -67,13 +67,13 @@ def fit(rows: Sequence[Analysed]) -> Constants:
     return replace(_fit_times(rows), log_margin=float(margin))
 
 
-def _fit_times(rows: Sequence[Analysed]) -> Constants:
+def _fit_times(rows: Sequence[Analysed]) -> KernelConstants:
     """Robust least squares on the logarithm of time, near `_PRIOR`."""
     weights = np.sqrt(_weights(rows))
 
-    def constants(logs: Floats) -> Constants:
+    def constants(logs: Floats) -> KernelConstants:
         values = {name: value * math.exp(log) for (name, value), log in zip(_PRIOR.items(), logs, strict=True)}
-        return Constants(**values, log_margin=0)
+        return KernelConstants(**values, log_margin=0)
 
     def residuals(logs: Floats) -> Floats:
         return np.append(weights * _log_errors(rows, constants(logs)), _PRIOR_WEIGHT * logs)
@@ -81,7 +81,7 @@ def _fit_times(rows: Sequence[Analysed]) -> Constants:
     return constants(least_squares(residuals, np.zeros(len(_PRIOR)), loss="soft_l1", f_scale=0.2, bounds=(-1, 1.5)).x)
 
 
-def _log_errors(rows: Sequence[Analysed], constants: Constants) -> Floats:
+def _log_errors(rows: Sequence[Analysed], constants: KernelConstants) -> Floats:
     times = [timing_of(row.analysis, row.machine, row.machine.clock_hz, constants).time_s for row in rows]
     return np.log(np.divide(times, [row.case.time_s for row in rows]))
 
@@ -98,7 +98,7 @@ def _folds(rows: Sequence[Analysed]) -> Iterator[tuple[list[Analysed], list[Anal
         yield [row for row in rows if row.case.family == family], [row for row in rows if row.case.family != family]
 
 
-def forecasts(rows: Sequence[Analysed], constants: Constants) -> pd.DataFrame:
+def forecasts(rows: Sequence[Analysed], constants: KernelConstants) -> pd.DataFrame:
     records = []
     for case, machine, analysis in rows:
         time_s = forecast_kernels([analysis], machine, clock_hz=case.clock_hz, constants=constants)[0].time_s

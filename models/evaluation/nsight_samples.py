@@ -5,8 +5,8 @@ from typing import Final, Literal, NamedTuple
 
 from perfscope.collectors.nsight import find_ncu
 from perfscope.collectors.readers import read_file
-from perfscope.collectors.source.includes import MAX_SOURCE_BYTES, Source
-from perfscope.collectors.source.job import Launch
+from perfscope.collectors.source.includes import MAX_SOURCE_BYTES, SourceText
+from perfscope.collectors.source.job import KernelLaunch
 from perfscope.core.tables import LAUNCH_SHAPE
 from perfscope.core.text import read_text
 from perfscope.models.evaluation.textbook.case import Case
@@ -45,8 +45,10 @@ def sample_cases() -> Iterator[tuple[Case, dict[str, float]]]:
             run = read_file(report)
             row, gpu = run.counters.iloc[0], run.gpu(0)
             shape = tuple(int(row[side]) for side in LAUNCH_SHAPE)
-            source = Source(read_text(file, "source file", MAX_SOURCE_BYTES), file.name)
-            launch = Launch(source=source, kernel=sample.kernel, grid=shape[:3], block=shape[3:], args=sample.args)
+            source = SourceText(read_text(file, "source file", MAX_SOURCE_BYTES), file.name)
+            launch = KernelLaunch(
+                source=source, kernel=sample.kernel, grid=shape[:3], block=shape[3:], args=sample.args
+            )
             work = (sample.flops, sample.least_bytes, sample.precision)
             case = Case(
                 "sample", name, launch, gpu.name if gpu else "", float(row.time_s), *work, float(row.sm_clock_hz)

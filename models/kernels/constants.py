@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True, kw_only=True)
-class Constants:
+class KernelConstants:
     overlap: float
     """Times that overlap add as this power: 1 is no overlap, and a large one the longest alone."""
     turnover_cycles: float
@@ -15,5 +15,5 @@ class Constants:
     """The logarithm of the factor from a plain kernel's time to each end of its 90% interval."""
 
 
-FITTED = Constants(overlap=2.38, turnover_cycles=345, warp_start_cycles=56, log_margin=0.47)
+FITTED = KernelConstants(overlap=2.38, turnover_cycles=345, warp_start_cycles=56, log_margin=0.47)
 """From `perfscope.models.evaluation.kernels.fit`. A test prints new values when these no longer agree with it."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import msgspec
 
 from perfscope.collectors.source.counts import ExecutedWork
-from perfscope.collectors.source.job import Analysis, Launch
+from perfscope.collectors.source.job import Analysis, KernelLaunch
 from perfscope.core.gpu import PRECISIONS, Gpu
 from perfscope.core.run import Device, Run, RunInfo
 from perfscope.core.tables import LAUNCH_SHAPE, SCHEMA, table_from_rows
@@ -72,7 +72,7 @@ def doubts_of(analysis: Analysis) -> list[str]:
     return list(dict.fromkeys([*analysis.warnings, *doubts]))
 
 
-def run_of(name: str, launch: Launch, forecast: KernelForecast, gpu: Gpu) -> Run:
+def run_of(name: str, launch: KernelLaunch, forecast: KernelForecast, gpu: Gpu) -> Run:
     """One launch of the kernel, with its counters."""
     analysis, timing, time_s = forecast.analysis, forecast.timing, forecast.time_s
     counted, occupancy = counters_of(forecast), analysis.occupancy

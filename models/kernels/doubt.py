@@ -7,7 +7,7 @@ judgements: no published times cover these cases.
 import math
 
 from perfscope.collectors.source.job import Analysis
-from perfscope.models.kernels.constants import Constants
+from perfscope.models.kernels.constants import KernelConstants
 from perfscope.models.kernels.machine import Machine
 from perfscope.models.kernels.timing import LAUNCH_S, Timing
 
@@ -21,7 +21,7 @@ _STREAMING = 0.5
 
 
 def log_margin(
-    analysis: Analysis, machine: Machine, timing: Timing, constants: Constants, *, throttled: float
+    analysis: Analysis, machine: Machine, timing: Timing, constants: KernelConstants, *, throttled: float
 ) -> float:
     """From the time to each end of its interval. The power limit left ``throttled`` of the clock."""
     counts, work = analysis.counts, analysis.counts.total

@@ -12,7 +12,7 @@ from perfscope.collectors.source.occupancy import WARP
 from perfscope.core.estimate import Estimate
 from perfscope.core.op_table import ops_table
 from perfscope.core.ops import Kernel
-from perfscope.models.kernels.constants import FITTED, Constants
+from perfscope.models.kernels.constants import FITTED, KernelConstants
 from perfscope.models.kernels.doubt import log_margin
 from perfscope.models.kernels.machine import SCHEDULERS, Machine
 from perfscope.models.kernels.timing import Timing, timing_of
@@ -42,7 +42,7 @@ def forecast_kernels(
     *,
     clock_hz: float | None = None,
     warm: bool = False,
-    constants: Constants = FITTED,
+    constants: KernelConstants = FITTED,
 ) -> list[KernelForecast]:
     """The clock gives way to the power limit. Unless ``warm``, L2 starts empty, and the interval allows for either."""
     if not analyses:

@@ -6,7 +6,7 @@ import msgspec
 
 from perfscope.analysis.units import quantity
 from perfscope.collectors.source.counts import NotModelledError
-from perfscope.collectors.source.job import Analysis, Failure, Job, Launch, Result
+from perfscope.collectors.source.job import Analysis, AnalysisFailure, Job, KernelLaunch, Result
 from perfscope.collectors.source.workers import shared_workers
 from perfscope.core.gpu import Gpu
 from perfscope.core.home import home_folder
@@ -21,38 +21,38 @@ def analyse_all(jobs: Sequence[Job]) -> Callable[[], list[Result]]:
 
 
 def forecast_launches(
-    launches: Sequence[Launch], gpus: Sequence[Gpu], *, clock_hz: float | None = None, warm: bool = False
-) -> list[list[KernelForecast | Failure]]:
+    launches: Sequence[KernelLaunch], gpus: Sequence[Gpu], *, clock_hz: float | None = None, warm: bool = False
+) -> list[list[KernelForecast | AnalysisFailure]]:
     """For each GPU, each launch's forecast or why it has none. Raises `UnavailableError` without NVRTC."""
-    started: list[tuple[Machine, Callable[[], list[Result]]] | Failure] = []
+    started: list[tuple[Machine, Callable[[], list[Result]]] | AnalysisFailure] = []
     for gpu in gpus:
         try:
             machine = Machine.of(gpu)
             started.append((machine, analyse_all([Job(launch, machine.target) for launch in launches])))
         except NotModelledError as error:
-            started.append(Failure("not modelled", str(error)))
+            started.append(AnalysisFailure("not modelled", str(error)))
     return [
-        [one] * len(launches) if isinstance(one, Failure) else _timed(one[1](), one[0], clock_hz, warm)
+        [one] * len(launches) if isinstance(one, AnalysisFailure) else _timed(one[1](), one[0], clock_hz, warm)
         for one in started
     ]
 
 
 def _timed(
     results: Sequence[Result], machine: Machine, clock_hz: float | None, warm: bool
-) -> list[KernelForecast | Failure]:
+) -> list[KernelForecast | AnalysisFailure]:
     results = [_checked(result, machine) for result in results]
     analyses = [result for result in results if isinstance(result, Analysis)]
     forecasts = iter(forecast_kernels(analyses, machine, clock_hz=clock_hz, warm=warm))
-    return [result if isinstance(result, Failure) else next(forecasts) for result in results]
+    return [result if isinstance(result, AnalysisFailure) else next(forecasts) for result in results]
 
 
 def _checked(result: Result, machine: Machine) -> Result:
-    if isinstance(result, Failure):
+    if isinstance(result, AnalysisFailure):
         return result
     try:
         tensor_cycles(result, machine)
     except NotModelledError as error:
-        return Failure("not modelled", str(error))
+        return AnalysisFailure("not modelled", str(error))
     gpu, touched = machine.gpu, max(msgspec.structs.astuple(result.counts.footprint))
     if gpu.memory_bytes and touched > gpu.memory_bytes:
         warning = f"It touches at least {quantity(touched, 'B')}, more than {gpu.id} has. Check the launch's sizes."

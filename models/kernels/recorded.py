@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import msgspec
 import numpy as np
 
-from perfscope.collectors.source.job import Failure, Launch
+from perfscope.collectors.source.job import AnalysisFailure, KernelLaunch
 from perfscope.collectors.virtual.compiled_launches import RecordedKernel
 from perfscope.core.errors import UnavailableError
 from perfscope.core.gpu import Gpu
@@ -25,7 +25,7 @@ _NO_ESTIMATE = (np.nan,) * 3
 @dataclass(frozen=True)
 class TimedKernel:
     rows: Sequence[int]
-    launch: Launch
+    launch: KernelLaunch
     forecast: KernelForecast
 
     @property
@@ -48,7 +48,7 @@ def analyse_kernels(run: Run, kernels: Sequence[RecordedKernel], gpu: Gpu) -> tu
         if choices:
             timed.append(min(choices, key=_preference))
         else:
-            refused[kernel.name] = next(result.reason for result in results if isinstance(result, Failure))
+            refused[kernel.name] = next(result.reason for result in results if isinstance(result, AnalysisFailure))
     warnings = [
         f"{name} is timed by its tensors' bytes, since its code was not analysed: {reason.rstrip('.')}."
         for name, reason in refused.items()
@@ -59,15 +59,17 @@ def analyse_kernels(run: Run, kernels: Sequence[RecordedKernel], gpu: Gpu) -> tu
 
 def _analysed(
     kernels: Sequence[RecordedKernel], gpu: Gpu
-) -> Iterator[tuple[RecordedKernel, list[KernelForecast | Failure]]]:
+) -> Iterator[tuple[RecordedKernel, list[KernelForecast | AnalysisFailure]]]:
     """Those that ran most often come first, in case there are too many."""
     ordered = sorted(kernels, key=lambda kernel: -len(kernel.rows))
     launches = [launch for kernel in ordered for launch in kernel.choices][:MOST_ANALYSED]
-    rest = Failure("limit", f"the program has over {MOST_ANALYSED} different launches, and this is among the rarest")
+    rest = AnalysisFailure(
+        "limit", f"the program has over {MOST_ANALYSED} different launches, and this is among the rarest"
+    )
     try:
         results = iter(forecast_launches(launches, [gpu])[0] if launches else [])
     except UnavailableError as error:
-        results, rest = iter([]), Failure("unavailable", str(error))
+        results, rest = iter([]), AnalysisFailure("unavailable", str(error))
     for kernel in ordered:
         yield kernel, [next(results, rest) for _ in kernel.choices]
 

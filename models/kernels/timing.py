@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from perfscope.collectors.source.job import Analysis
-from perfscope.models.kernels.constants import FITTED, Constants
+from perfscope.models.kernels.constants import FITTED, KernelConstants
 from perfscope.models.kernels.machine import DRAM_S, L1_CYCLES, SCHEDULERS, SECTOR, Machine
 from perfscope.models.kernels.traffic import Traffic, traffic_of
 
@@ -41,7 +41,7 @@ class Timing:
 
 
 def timing_of(
-    analysis: Analysis, machine: Machine, clock_hz: float, constants: Constants = FITTED, *, warm: bool = False
+    analysis: Analysis, machine: Machine, clock_hz: float, constants: KernelConstants = FITTED, *, warm: bool = False
 ) -> Timing:
     counts, sms, resident = analysis.counts, machine.target.sm_count, analysis.occupancy.blocks_per_sm
     traffic = traffic_of(analysis, machine, warm=warm)
@@ -94,7 +94,7 @@ class _Block:
 
 
 def _block_of(
-    analysis: Analysis, cycles: dict[str, float], traffic: Traffic, sms: int, trip: float, constants: Constants
+    analysis: Analysis, cycles: dict[str, float], traffic: Traffic, sms: int, trip: float, constants: KernelConstants
 ) -> _Block:
     counts, work, warps = analysis.counts, analysis.counts.total, analysis.occupancy.warps_per_block
     registers, per_warp = analysis.resources.registers, sms / counts.warps

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from perfscope.analysis.units import counted
-from perfscope.collectors.source.job import Failure, Launch
+from perfscope.collectors.source.job import AnalysisFailure, KernelLaunch
 from perfscope.core.candidate import Candidate
 from perfscope.core.errors import InputError, UnavailableError
 from perfscope.models.kernels.counters import counters_of, doubts_of
@@ -43,7 +43,7 @@ class SourceForecaster:
                 warnings.append(f"Source is not read. {error}")
 
         for position, forecast in zip(launches, forecasts, strict=False):
-            if isinstance(forecast, Failure):
+            if isinstance(forecast, AnalysisFailure):
                 if forecast.kind == "infeasible":
                     infeasible[position] = _sentence(forecast.reason)
                 else:
@@ -66,12 +66,12 @@ class SourceForecaster:
             warnings.append(_abstention_warning(candidates, abstained))
         return Opinions(log_cost, spread, absolute=True, infeasible=infeasible, notes=notes, warnings=warnings)
 
-    def _launches(self, candidates: Sequence[Candidate]) -> tuple[dict[int, Launch], dict[int, str]]:
+    def _launches(self, candidates: Sequence[Candidate]) -> tuple[dict[int, KernelLaunch], dict[int, str]]:
         """By position, the launches, and why other candidates with CUDA source have none."""
         launches, problems = {}, {}
         for position, candidate in enumerate(candidates):
             try:
-                if launch := Launch.of(candidate, self._folders):
+                if launch := KernelLaunch.of(candidate, self._folders):
                     launches[position] = launch
                 elif candidate.source and candidate.language in ("cuda", "ptx"):
                     problems[position] = "it has no grid or no block"

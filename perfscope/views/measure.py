@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from perfscope.analysis.units import counted, percent, quantity
-from perfscope.collectors.harness.measurement import Measurement
+from perfscope.collectors.harness.measurement import CandidateMeasurement
 from perfscope.core.ceilings import Ceilings
 from perfscope.core.estimate import Estimate
 from perfscope.core.gpu import Gpu
@@ -13,14 +13,14 @@ from perfscope.views.layout import fit, one_line, paragraph, table
 _LABEL = 11
 
 
-def progress_line(number: int, total: int, measurement: Measurement) -> str:
+def progress_line(number: int, total: int, measurement: CandidateMeasurement) -> str:
     time_s = measurement.time_s
     result = quantity(time_s.value, "s") if time_s else measurement.failed
     return f"[{number}/{total}] {fit(measurement.id, 44).rstrip()}: {result}"
 
 
 def measured_report(
-    measurements: Sequence[Measurement], fast_p: Mapping[str, float], tasks: int, path: Path, width: int
+    measurements: Sequence[CandidateMeasurement], fast_p: Mapping[str, float], tasks: int, path: Path, width: int
 ) -> str:
     timed = sorted((each for each in measurements if each.speedup), key=lambda each: -_value(each.speedup))
     cache = "" if not timed else ", L2 flushed" if timed[0].l2_flushed else ", L2 warm"
@@ -46,7 +46,7 @@ def measured_report(
     return "\n\n".join("\n".join(block) for block in (*blocks, [*closing, f"Saved in {one_line(str(path))}"]) if block)
 
 
-def _table(timed: Sequence[Measurement], width: int) -> list[str]:
+def _table(timed: Sequence[CandidateMeasurement], width: int) -> list[str]:
     columns = [
         ("candidate", "", [each.id for each in timed]),
         ("time", "measured", [quantity(_value(each.time_s), "s") for each in timed]),

@@ -11,7 +11,7 @@ import pytest
 from perfscope.collectors.live import nsys_tracer
 from perfscope.collectors.live.nsys_session import JoinedSession, WrappedSession
 from perfscope.collectors.live.nsys_tracer import NsysTracer
-from perfscope.collectors.live.tracer import Launch, TraceRequest, WindowRequest
+from perfscope.collectors.live.tracer import CommandLine, TraceRequest, WindowRequest
 from perfscope.core.errors import UnavailableError
 from perfscope.workflows.profiling.profile import ProfileRequest, profile_program
 from tests.capture.programs import KNOWN_KERNELS, launching, python, read_until, wait_for
@@ -25,7 +25,7 @@ def start(traced_machine, tmp_path):
 
     def start(command, **window):
         (tmp_path / "scratch").mkdir()
-        program = Launch(command, dict(os.environ))
+        program = CommandLine(command, dict(os.environ))
         request = TraceRequest(program=program, window=WindowRequest(**window), scratch=tmp_path / "scratch")
         tracer = NsysTracer(request, os.environ["PERFSCOPE_NSYS"])
         launch = tracer.launch()
@@ -61,7 +61,7 @@ def test_real_nsys_leaves_the_program_its_output_group_and_status(nsys, tmp_path
 
 def test_real_nsys_traces_a_process_that_it_did_not_start_and_lets_it_run_on(nsys, tmp_path):
     (tmp_path / "a b").mkdir()
-    session = JoinedSession(nsys, Launch(python("print(flush=True); input()"), dict(os.environ)), tmp_path / "a b")
+    session = JoinedSession(nsys, CommandLine(python("print(flush=True); input()"), dict(os.environ)), tmp_path / "a b")
     with closing(session):
         launch = session.open(tracing=True)
         # With no driver to load nsys's library into the program, nsys's own preloaded one is asked to.
@@ -81,7 +81,7 @@ def test_real_nsys_traces_a_process_that_it_did_not_start_and_lets_it_run_on(nsy
 
 @pytest.mark.parametrize("tracing", [True, False])
 def test_real_nsys_as_a_wrapper_gives_windows_and_the_programs_status(nsys, tmp_path, tracing):
-    program = Launch(python("print('up', flush=True); input(); raise SystemExit(7)"), dict(os.environ))
+    program = CommandLine(python("print('up', flush=True); input(); raise SystemExit(7)"), dict(os.environ))
     with closing(WrappedSession(nsys, program, tmp_path)) as session:
         launch = session.open(tracing=tracing)
         with subprocess.Popen(launch.command, env=launch.env, stdin=-1, stdout=-1, text=True) as process:
@@ -97,7 +97,7 @@ def test_real_nsys_as_a_wrapper_gives_windows_and_the_programs_status(nsys, tmp_
 
 def test_real_nsys_as_a_wrapper_opens_no_window_before_its_launch(nsys, tmp_path, monkeypatch):
     monkeypatch.setattr("perfscope.collectors.live.nsys_session._EXIT_TIMEOUT_S", 1)
-    with closing(WrappedSession(nsys, Launch(python("pass"), dict(os.environ)), tmp_path)) as session:
+    with closing(WrappedSession(nsys, CommandLine(python("pass"), dict(os.environ)), tmp_path)) as session:
         session.open(tracing=False)
         with pytest.raises(UnavailableError, match="no session"):
             session.start()
@@ -165,7 +165,7 @@ def test_a_window_that_never_opened_is_explained(start, window, reason):
 
 def test_a_folder_that_nsys_would_misread_is_refused(tmp_path):
     with pytest.raises(UnavailableError, match="TMPDIR"):
-        JoinedSession("nsys", Launch(["app"], {}), tmp_path / "%h" / "scratch")
+        JoinedSession("nsys", CommandLine(["app"], {}), tmp_path / "%h" / "scratch")
 
 
 @pytest.mark.parametrize("command", ["launch", "start", "stop"])

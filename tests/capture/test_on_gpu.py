@@ -10,7 +10,7 @@ import pytest
 from perfscope.collectors.live.known_kernels import FMA
 from perfscope.collectors.live.nsys_session import JoinedSession, WrappedSession
 from perfscope.collectors.live.nsys_trial import take_trace
-from perfscope.collectors.live.tracer import Launch
+from perfscope.collectors.live.tracer import CommandLine
 from perfscope.collectors.ncu.permission import PROBE_PROGRAM
 from tests.capture.programs import KNOWN_KERNELS
 from tests.inject.environments import require_gpu_torch
@@ -33,7 +33,7 @@ def test_the_example_trains_and_its_work_is_known():
 
 @pytest.mark.parametrize("kind", [JoinedSession, WrappedSession])
 def test_each_kind_of_nsys_session_captures_a_kernel(nsys, tmp_path, kind):
-    with closing(kind(nsys, Launch(PROBE_PROGRAM, dict(os.environ)), tmp_path)) as session:
+    with closing(kind(nsys, CommandLine(PROBE_PROGRAM, dict(os.environ)), tmp_path)) as session:
         launch = session.open(tracing=True)
         subprocess.run(launch.command, env=launch.env, check=True, timeout=120)
         assert list(take_trace(session).activities.name) == ["perfscope_probe"]

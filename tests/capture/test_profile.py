@@ -14,7 +14,7 @@ import pytest
 from perfscope.collectors import ncu
 from perfscope.collectors.live import presence
 from perfscope.collectors.live.python_env import PythonEnvironment
-from perfscope.collectors.live.tracer import Launch, WindowRequest
+from perfscope.collectors.live.tracer import CommandLine, WindowRequest
 from perfscope.collectors.nsight import INSTALL_COMMAND
 from perfscope.core.errors import InputError, UnavailableError
 from perfscope.core.home import named_runs, runs_folder
@@ -133,7 +133,7 @@ def test_the_order_of_tracers(monkeypatch, python, tools, problem, expected):
     monkeypatch.setattr(ncu, "probe", lambda: problem)
     for tool in ("NSYS", "NCU"):
         monkeypatch.setenv(f"PERFSCOPE_{tool}", "true" if tool in tools else "")
-    assert tracers.choose_tracer("auto", Launch(["app"], {}), "nvidia").name == expected
+    assert tracers.choose_tracer("auto", CommandLine(["app"], {}), "nvidia").name == expected
 
 
 def test_kill_9_leaves_samples_and_the_window_and_spares_the_program(traced_machine, start_profile, tmp_path):
@@ -159,7 +159,7 @@ def test_kill_9_leaves_samples_and_the_window_and_spares_the_program(traced_mach
 def test_a_wrapping_tracer_gives_the_programs_own_status(machine, monkeypatch):
     class Wrapper(tracers.NoTracer):
         def launch(self):
-            return Launch([shutil.which("false")], {})
+            return CommandLine([shutil.which("false")], {})
 
         def finish(self, exit_status):
             return [Run(info=RunInfo(program_exit_status=0))]
@@ -213,7 +213,7 @@ def reruns(traced_machine, monkeypatch):
     def collect_counters(program, traced, scratch, *, run_program):
         programs.append(program)
         assert load_run(named_runs()[0]).info.complete
-        assert run_program(Launch([shutil.which("true")], {})) == 0
+        assert run_program(CommandLine([shutil.which("true")], {})) == 0
         counters = make_table("counters", {"name": ["step"], "device": 1, "flops_fp32": 7.0})
         return Run(info=RunInfo(collectors=("ncu",)), counters=counters)
 
@@ -265,13 +265,13 @@ def test_idle_power_is_read_before_any_test_kernel(machine, monkeypatch):
 def test_a_cupti_python_newer_than_the_driver_is_passed_over(traced_machine, monkeypatch):
     found = PythonEnvironment(executable="python", has_cupti=True, cupti_cuda=13)
     monkeypatch.setattr(tracers, "inspect_program", lambda _: found)
-    assert tracers.choose_tracer("auto", Launch(["python"], os.environ), "nvidia").name == "python"
+    assert tracers.choose_tracer("auto", CommandLine(["python"], os.environ), "nvidia").name == "python"
     monkeypatch.setenv("STANDIN_CUDA_VERSION", "12080")
-    choice = tracers.choose_tracer("auto", Launch(["python"], os.environ), "nvidia")
+    choice = tracers.choose_tracer("auto", CommandLine(["python"], os.environ), "nvidia")
     assert choice.name == "nsys"
     assert "the driver stops at 12.8" in choice.note
     with pytest.raises(UnavailableError, match="for CUDA 13"):
-        tracers.choose_tracer("python", Launch(["python"], os.environ), "nvidia")
+        tracers.choose_tracer("python", CommandLine(["python"], os.environ), "nvidia")
 
 
 def test_virtual_needs_no_gpu_and_names_the_card(machine, tmp_path):

@@ -11,7 +11,7 @@ import termios
 import pytest
 
 from perfscope.collectors.live.program import check_program, run_program
-from perfscope.collectors.live.tracer import Launch
+from perfscope.collectors.live.tracer import CommandLine
 from perfscope.core.errors import InputError
 from perfscope.core.runfile import load_run
 from tests.capture.programs import python, read_until
@@ -106,7 +106,7 @@ def test_open_files_and_ignored_signals_are_inherited():
     previous = signal.signal(signal.SIGHUP, signal.SIG_IGN)
     try:
         code = f"import os; os.kill(os.getpid(), 1); os.write({writer}, b'alive')"
-        assert run_program(Launch(python(code), os.environ), stdout_to_stderr=False) == 0
+        assert run_program(CommandLine(python(code), os.environ), stdout_to_stderr=False) == 0
     finally:
         signal.signal(signal.SIGHUP, previous)
         os.close(writer)
@@ -115,7 +115,7 @@ def test_open_files_and_ignored_signals_are_inherited():
 
 
 def test_sigpipe_ends_the_program_as_usual_although_python_ignores_it():
-    status = run_program(Launch(["/bin/sh", "-c", "kill -PIPE $$"], os.environ), stdout_to_stderr=False)
+    status = run_program(CommandLine(["/bin/sh", "-c", "kill -PIPE $$"], os.environ), stdout_to_stderr=False)
     assert status == subprocess.run(["sh", "-c", "kill -PIPE $$"]).returncode == -signal.SIGPIPE
 
 
@@ -137,4 +137,4 @@ def test_a_command_that_cannot_start_is_explained(tmp_path, monkeypatch, name, a
     for file, mode in (("train.py", 0o644), ("data", 0o644), ("app", 0o755)):
         (tmp_path / file).touch(mode)
     with pytest.raises(InputError, match=advice):
-        check_program(Launch([name], {"PATH": os.defpath}))
+        check_program(CommandLine([name], {"PATH": os.defpath}))

@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from perfscope.collectors.harness.kernel_arguments import kernel_values
-from perfscope.collectors.harness.wire import Failure
+from perfscope.collectors.harness.wire import CandidateError
 from perfscope.collectors.source.nvrtc import compile_cuda
 from perfscope.core.candidate import Buffer
 from perfscope.core.errors import InputError, UnavailableError
@@ -125,5 +125,5 @@ def test_numbers_take_their_parameters_types(capability):
     assert [value.value for value in values] == [255, 2**40, 3.0, 0.1, 7, 4096]
     assert [type(value.value) for value in values] == [int, int, float, float, int, int]
     for wrong in ([1, 2, 3.0, 4.0, 2**32, buffer], [1, 2, buffer, 4.0, 5, buffer], [1, 2.5, 3.0, 4.0, 5, buffer]):
-        with pytest.raises(Failure, match="but the kernel takes"):
+        with pytest.raises(CandidateError, match="but the kernel takes"):
             kernel_values(compiled.ptx, compiled.entry, wrong, [4096, 8192])

@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 
 from perfscope.collectors.live.python_tracer import PythonTracer
-from perfscope.collectors.live.tracer import Launch, TraceRequest, WindowRequest
+from perfscope.collectors.live.tracer import CommandLine, TraceRequest, WindowRequest
 from perfscope.core.combine import combine
 from perfscope.core.run import Run
 from tests.support import require
@@ -94,7 +94,7 @@ class Capture:
         script = self.folder / "program.py"
         script.write_text(textwrap.dedent(source))
         inherited = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
-        program = Launch([str(python), *before, str(script)], {**inherited, **(env or {})})
+        program = CommandLine([str(python), *before, str(script)], {**inherited, **(env or {})})
         request = TraceRequest(program=program, window=WindowRequest(**window), scratch=self.scratch)
         self.tracer = PythonTracer(request, limits)
         launch, pipe = self.tracer.launch(), subprocess.PIPE

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from perfscope.collectors.live.cupti_trace import read_cupti_trace
-from perfscope.collectors.live.python_tracer import Limits
+from perfscope.collectors.live.python_tracer import WindowLimits
 from tests.standins.nvml import uuid
 
 HEAD = "import os, signal, sys, time\nfrom fake_library import *\n"
@@ -76,7 +76,7 @@ print(cupti.standin_ever_traced(), cuda.cuDeviceGetCount(ctypes.byref(ctypes.c_i
 
 def test_a_long_program_is_bounded_by_its_records_and_runs_on(start, cupti_python):
     source = "start()\nwhile cupti.standin_tracing(): [kernel() for _ in range(20)]; time.sleep(0.01)\ninput()"
-    capture = start(cupti_python, HEAD + source, limits=Limits(max_records=2000))
+    capture = start(cupti_python, HEAD + source, limits=WindowLimits(max_records=2000))
     capture.poll_until(1)
     capture.process.stdin.write("\n")
     traced = capture.finish()

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from perfscope.collectors.live.driver import ask_driver
-from perfscope.collectors.live.python_tracer import Limits
+from perfscope.collectors.live.python_tracer import WindowLimits
 from perfscope.workflows.profiling.in_process import profile
 from tests.inject.environments import Capture, require_gpu_torch
 
@@ -58,7 +58,7 @@ def main():
 
 def test_a_long_program_is_bounded_by_its_work(torch, tmp_path):
     source = f"{HEAD}x = ones()\nfor _ in range(30_000): product(x)"
-    traced = traced_on_gpu(tmp_path, source, limits=Limits(max_operators=20_000))
+    traced = traced_on_gpu(tmp_path, source, limits=WindowLimits(max_operators=20_000))
     assert 100 < products(traced.run) < 20_000
 
 

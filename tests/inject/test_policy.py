@@ -1,7 +1,7 @@
-from perfscope.collectors.live.inject.policy import Policy, Settings
+from perfscope.collectors.live.inject.policy import Policy, WindowSettings
 from perfscope.collectors.live.inject.torch_work import Growth
 
-DEFAULT = Settings(
+DEFAULT = WindowSettings(
     launched_s=0, skip_s=None, duration_s=None, on_demand=False, max_operators=1, max_records=1, steady_s=20, warm_s=3
 )
 

@@ -6,7 +6,7 @@ import pytest
 
 from perfscope.collectors.live.python_command import find_interpreter
 from perfscope.collectors.live.python_env import inspect_program, with_bootstrap
-from perfscope.collectors.live.tracer import Launch
+from perfscope.collectors.live.tracer import CommandLine
 from perfscope.core.errors import InputError
 
 SYSTEM = {"PATH": "/usr/bin:/bin"}
@@ -64,7 +64,7 @@ def test_a_command_leads_to_its_python(project, tmp_path, command, prefix, guess
     "command", [["app", "model.py"], ["./native.sh"], ["./loop.sh"], ["srun", "app"], ["absent"], ["env"], ["bash"], []]
 )
 def test_other_programs_are_not_python(project, command):
-    assert inspect_program(Launch(command, project)) is None
+    assert inspect_program(CommandLine(command, project)) is None
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_other_programs_are_not_python(project, command):
 )
 def test_an_environment_is_inspected(request, python, has):
     executable = str(request.getfixturevalue(python))
-    found = inspect_program(Launch([executable, "-u", "-Wignore", "train.py", "-I"], SYSTEM))
+    found = inspect_program(CommandLine([executable, "-u", "-Wignore", "train.py", "-I"], SYSTEM))
     assert (found.has_torch, found.torch_has_cuda, found.has_cupti, found.traceable) == has
     assert found.cupti_cuda == (13 if found.has_cupti else None)
     assert found.traceable or f"{executable} -m pip install cupti-python" in found.reason
@@ -87,25 +87,27 @@ def test_an_environment_is_inspected(request, python, has):
 def test_inspecting_imports_nothing(bare_python, tmp_path, cuda):
     script(tmp_path / "torch/__init__.py", "raise SystemExit")
     script(tmp_path / "torch/version.py", f"cuda: Optional[str] = {cuda!r}\n")
-    found = inspect_program(Launch([str(bare_python)], {"PYTHONPATH": str(tmp_path)}))
+    found = inspect_program(CommandLine([str(bare_python)], {"PYTHONPATH": str(tmp_path)}))
     assert (found.has_torch, found.torch_has_cuda, found.traceable) == (True, bool(cuda), bool(cuda))
 
 
 @pytest.mark.parametrize(("options", "flag"), [(["-I"], "-I"), (["-uE"], "-E"), (["-X", "dev", "-S"], "-S")])
 def test_flags_that_skip_the_hook_are_explained(cupti_python, options, flag):
-    assert f"without {flag}" in inspect_program(Launch([str(cupti_python), *options, "a.py"], SYSTEM)).reason
+    assert f"without {flag}" in inspect_program(CommandLine([str(cupti_python), *options, "a.py"], SYSTEM)).reason
 
 
 def test_a_replaced_pythonpath_is_explained(cupti_python):
-    assert "replaces PYTHONPATH" in inspect_program(Launch(["env", "PYTHONPATH=.", str(cupti_python)], SYSTEM)).reason
+    assert (
+        "replaces PYTHONPATH" in inspect_program(CommandLine(["env", "PYTHONPATH=.", str(cupti_python)], SYSTEM)).reason
+    )
 
 
 def test_a_guess_is_called_one(bare_python):
-    assert "a guess" in inspect_program(Launch(["sh", "-c", f"{bare_python} a.py"], SYSTEM)).reason
+    assert "a guess" in inspect_program(CommandLine(["sh", "-c", f"{bare_python} a.py"], SYSTEM)).reason
 
 
 def test_a_python_that_does_not_start_is_explained(project):
-    assert "Check that it starts" in inspect_program(Launch(["python"], project)).reason
+    assert "Check that it starts" in inspect_program(CommandLine(["python"], project)).reason
 
 
 def output(env, code):

@@ -5,10 +5,10 @@ import shutil
 import pytest
 
 from perfscope.collectors.live.python_env import INJECT_FOLDER
-from perfscope.collectors.live.python_tracer import Limits
+from perfscope.collectors.live.python_tracer import WindowLimits
 from tests.standins.nvml import uuid
 
-QUICK = Limits(steady_s=0.5, warm_s=0.2)
+QUICK = WindowLimits(steady_s=0.5, warm_s=0.2)
 TRAINING = """
 import threading, time, torch
 import fake_cuda
@@ -87,7 +87,7 @@ def test_a_window_that_fills_up_during_warm_up_is_followed_by_one_that_has_steps
             assert not started(2)
         work_until(lambda: saved(2), step)
     """
-    traced = trace(torch_python, program(body), limits=Limits(max_operators=2000))
+    traced = trace(torch_python, program(body), limits=WindowLimits(max_operators=2000))
     assert (traced.status, traced.stderr) == (0, "")
     first, second = traced.run.info.windows
     assert first.steps == 1 and second.steps > 3 and first.end_ns < second.start_ns
@@ -100,7 +100,7 @@ def test_work_that_allocates_nothing_is_bounded_by_the_growth_of_the_process(tra
         work_until(saved, lambda: [x.add_(1) for _ in range(100)])
         print(int(x))
     """
-    traced = trace(torch_python, program(body), limits=Limits(max_operators=3000), duration_s=1000)
+    traced = trace(torch_python, program(body), limits=WindowLimits(max_operators=3000), duration_s=1000)
     assert traced.status == 0, traced.stderr
     assert int(traced.stdout) < 200_000
     assert "closed before the 1000 s asked for" in traced.warnings
@@ -113,7 +113,7 @@ def test_the_bound_holds_while_the_main_thread_is_out_of_reach(trace, torch_pyth
         work_until(lambda: fake_cuda.touched); time.sleep(0.3)
         print(fake_cuda.touched)
     """
-    traced = trace(torch_python, program(body), env={"FAKE_CUDA_GPU": "1"}, limits=Limits(max_operators=200))
+    traced = trace(torch_python, program(body), env={"FAKE_CUDA_GPU": "1"}, limits=WindowLimits(max_operators=200))
     assert (traced.status, traced.stdout) == (0, "{1}\n"), traced.stderr
     assert len(traced.kernels) and "failed" not in traced.warnings
 
@@ -157,7 +157,7 @@ def test_work_that_moves_off_the_main_thread_gets_a_window_with_shapes(trace, to
         work()
         worker = threading.Thread(target=work_until, args=[lambda: saved(2)]); worker.start(); worker.join()
     """
-    traced = trace(torch_python, program(body), limits=Limits(steady_s=1.5, warm_s=0.2))
+    traced = trace(torch_python, program(body), limits=WindowLimits(steady_s=1.5, warm_s=0.2))
     assert (traced.status, traced.stderr) == (0, "")
     assert len(traced.run.operators) > 3
     assert "missed the threads that do the work" in traced.warnings

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from perfscope.collectors.live.tracer import Launch, TraceRequest, WindowRequest
+from perfscope.collectors.live.tracer import CommandLine, TraceRequest, WindowRequest
 from perfscope.collectors.ncu import NcuTracer, collect_counters, permission, probe
 from perfscope.collectors.ncu.tracer import MAX_TRACED_LAUNCHES
 from tests.ncu import standin
@@ -25,7 +25,7 @@ def install(tmp_path, monkeypatch):
 
 
 def program(code="pass", **env):
-    return Launch([sys.executable, "-S", "-c", code], {**os.environ, **env})
+    return CommandLine([sys.executable, "-S", "-c", code], {**os.environ, **env})
 
 
 def run_program(launch):

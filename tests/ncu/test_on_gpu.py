@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from perfscope.collectors.live.tracer import Launch, TraceRequest, WindowRequest
+from perfscope.collectors.live.tracer import CommandLine, TraceRequest, WindowRequest
 from perfscope.collectors.ncu import NcuTracer, collect_counters, probe
 from perfscope.collectors.ncu.permission import PROBE_PROGRAM
 
@@ -34,7 +34,7 @@ def run_program(launch):
 
 
 def trace_and_count(command, folder):
-    program = Launch(command, dict(os.environ))
+    program = CommandLine(command, dict(os.environ))
     for name in ("trace", "counters"):
         (folder / name).mkdir()
     tracer = NcuTracer(TraceRequest(program=program, window=WindowRequest(), scratch=folder / "trace"))

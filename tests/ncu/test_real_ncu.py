@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from perfscope.collectors.live.tracer import Launch, TraceRequest, WindowRequest
+from perfscope.collectors.live.tracer import CommandLine, TraceRequest, WindowRequest
 from perfscope.collectors.ncu import NcuTracer, collect_counters, probe
 from perfscope.collectors.ncu.chips import chip_of, metrics_for
 from perfscope.collectors.ncu.csv_pages import parse_csv
@@ -19,7 +19,7 @@ from perfscope.collectors.ncu.tool import can_count_per_shape, run_ncu
 from perfscope.core.catalogue import match_name
 from tests.ncu.helpers import kernel, trace
 
-PROGRAM = Launch([shutil.which("true"), "--metrics", "@not-for-ncu"], dict(os.environ))
+PROGRAM = CommandLine([shutil.which("true"), "--metrics", "@not-for-ncu"], dict(os.environ))
 SOBEL = kernel("void Sobel<double>(uchar4*, uchar4*, int, int)", grid=(64, 64, 1), block=(16, 16, 1))
 FP16 = "src_fp16_dst_fp16 src_fp16_dst_fp32"
 WIDE = "src_bf16_dst_fp32 src_tf32_dst_fp32 src_fp64 src_int8"

@@ -3,8 +3,8 @@
 import pytest
 
 from perfscope import Surrogate
-from perfscope.collectors.source.includes import Source
-from perfscope.collectors.source.job import Analysis, Job, Launch
+from perfscope.collectors.source.includes import SourceText
+from perfscope.collectors.source.job import Analysis, Job, KernelLaunch
 from perfscope.collectors.source.occupancy import Target
 from perfscope.collectors.source.workers import Workers
 from perfscope.core.catalogue import find_gpu
@@ -41,7 +41,7 @@ def ranked(*candidates):
 
 def job(source):
     shape = {"grid": (BLOCKS,), "block": (THREADS,), "args": ("ptr", "ptr")}
-    return Job(Launch(source=Source(source), params={"STRIDE": 1}, **shape), Target.of(find_gpu("a100")))
+    return Job(KernelLaunch(source=SourceText(source), params={"STRIDE": 1}, **shape), Target.of(find_gpu("a100")))
 
 
 def test_candidates_get_times_and_counters_with_no_measurement():

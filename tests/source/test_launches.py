@@ -2,8 +2,8 @@
 
 import pytest
 
-from perfscope.collectors.source.includes import Source
-from perfscope.collectors.source.job import Launch
+from perfscope.collectors.source.includes import SourceText
+from perfscope.collectors.source.job import KernelLaunch
 from perfscope.workflows.forecasting.kernel import KernelQuestion
 from perfscope.workflows.forecasting.question import ask
 
@@ -36,7 +36,7 @@ __global__ void normalise(const float* matrix, float* out, int n) {
 
 def forecast(kernel, *args, blocks=1024, threads=256, shared_bytes=0):
     shape = {"grid": (blocks,), "block": (threads,), "shared_bytes": shared_bytes}
-    prediction = ask(KernelQuestion(Launch(source=Source(SOURCE), kernel=kernel, args=args, **shape)), "t4")
+    prediction = ask(KernelQuestion(KernelLaunch(source=SourceText(SOURCE), kernel=kernel, args=args, **shape)), "t4")
     return prediction.forecasts[0].to_json(), prediction.warnings
 
 

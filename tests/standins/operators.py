@@ -4,7 +4,7 @@ import os
 import time
 from pathlib import Path
 
-from perfscope.collectors.harness.wire import Failure, Loop
+from perfscope.collectors.harness.wire import CallLoop, CandidateError
 from perfscope.core.catalogue import find_gpu
 from perfscope.core.ops import Op
 
@@ -31,7 +31,7 @@ class Operators:
     def prepare(self, fields):
         self.op = Op.from_dict(fields)
         if self.op.dtype == "fp64":
-            raise Failure("runtime", "out of memory")
+            raise CandidateError("runtime", "out of memory")
         if fields["op"] == "softmax" and "STANDIN_HANG" in os.environ:
             Path(os.environ["STANDIN_HANG"]).touch()
             time.sleep(600)
@@ -42,4 +42,4 @@ class Operators:
     def loop(self, seconds):
         start_s = time.monotonic()
         time.sleep(seconds)
-        return Loop(1, start_s, time.monotonic())
+        return CallLoop(1, start_s, time.monotonic())

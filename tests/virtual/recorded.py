@@ -6,7 +6,7 @@ import sys
 import textwrap
 from pathlib import Path
 
-from perfscope.collectors.live.tracer import Launch
+from perfscope.collectors.live.tracer import CommandLine
 from perfscope.collectors.virtual.file_changes import WRITABLE_VARIABLE
 from perfscope.core.catalogue import find_gpu
 from perfscope.workflows.profiling.virtual import profile_virtual
@@ -17,7 +17,7 @@ PYTHON = os.environ.get("PERFSCOPE_TEST_PYTHON", sys.executable)
 
 
 def profile(*command, gpu="h100", env=None):
-    program = Launch([str(word) for word in command], {**os.environ, **(env or {})})
+    program = CommandLine([str(word) for word in command], {**os.environ, **(env or {})})
     return profile_virtual(program, find_gpu(gpu), stdout_to_stderr=False)
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from perfscope.collectors.live.tracer import Launch
+from perfscope.collectors.live.tracer import CommandLine
 from perfscope.collectors.source.confinement import landlock_version
 from perfscope.collectors.virtual import protection
 from perfscope.collectors.virtual.file_changes import file_cautions
@@ -58,7 +58,7 @@ def run(top, level, *command, user=None):
         "PERFSCOPE_VIRTUAL_PROTECTION": level,
         "PERFSCOPE_VIRTUAL_WRITABLE": str(top / "user/spare"),
     }
-    launch = virtual_launch(Launch([str(word) for word in command], env), find_gpu("h100"), top / "scratch")
+    launch = virtual_launch(CommandLine([str(word) for word in command], env), find_gpu("h100"), top / "scratch")
     if f'"protection": "{level}"' not in launch.env["PERFSCOPE_VIRTUAL_FILES"]:
         pytest.skip(f"this system allows no {level}")
     options = {}
@@ -147,7 +147,7 @@ def test_a_container_that_may_not_mount_gets_landlock(top, monkeypatch):
     monkeypatch.setattr(
         protection, "_sandbox", lambda *given: ["setpriv", "--bounding-set=-sys_admin", *sandbox(*given)]
     )
-    launch = protection.protected(Launch(["rm", "kept.txt"], {"PATH": os.environ["PATH"]}), top / "scratch")
+    launch = protection.protected(CommandLine(["rm", "kept.txt"], {"PATH": os.environ["PATH"]}), top / "scratch")
     assert "landlock" in launch.command
     assert subprocess.run(launch.command, env=launch.env, capture_output=True).returncode == 1
     assert Path("kept.txt").exists()
@@ -172,4 +172,4 @@ assert hub.upload_file(repo_id="me/model", path_or_fileobj="kept.txt", path_in_r
 @pytest.mark.parametrize("variable", ["PERFSCOPE_VIRTUAL_PROTECTION", "PERFSCOPE_VIRTUAL_WRITABLE"])
 def test_a_wrong_setting_is_named(top, variable):
     with pytest.raises(InputError, match=f"{variable} .*absent"):
-        protection.protected(Launch(["true"], {variable: "absent"}), top / "scratch")
+        protection.protected(CommandLine(["true"], {variable: "absent"}), top / "scratch")

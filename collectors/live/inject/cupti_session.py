@@ -6,14 +6,14 @@ import time
 from typing import Any
 
 from .cupti_recorder import CuptiRecorder
-from .driver import Driver
-from .session import DRAIN_S, Session
+from .driver import LoadedDriver
+from .session import DRAIN_S, CaptureSession
 
 _COLLECT_S = 0.5
 
 
-class CuptiSession(Session):
-    def __init__(self, path: str, driver: Driver) -> None:
+class CuptiSession(CaptureSession):
+    def __init__(self, path: str, driver: LoadedDriver) -> None:
         super().__init__(path, "cupti")
         self._driver = driver
         self._recorder: CuptiRecorder | None = None

@@ -19,12 +19,12 @@ _CAPABILITY = (75, 76)
 _NOT_READY = 600
 
 
-class Driver:
+class LoadedDriver:
     def __init__(self, library: ctypes.CDLL) -> None:
         self._library = library
 
     @classmethod
-    def loaded(cls) -> Driver | None:
+    def loaded(cls) -> LoadedDriver | None:
         """The driver, if the program has loaded it."""
         try:
             return cls(ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD))

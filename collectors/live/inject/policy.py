@@ -10,7 +10,7 @@ _LONGEST_PAUSE_S = 1.0
 """Work that is at most this far apart counts as continuous: the host may be waiting for the GPU."""
 
 
-class Settings(NamedTuple):
+class WindowSettings(NamedTuple):
     launched_s: float
     """Unix time."""
     skip_s: float | None
@@ -30,7 +30,7 @@ class Policy:
     A profiler that is restarted can lose kernels, so the first is always kept.
     """
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: WindowSettings) -> None:
         self.settings = settings
         self.windows = 0
         self.opened_s: float | None = None

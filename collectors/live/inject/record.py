@@ -9,12 +9,12 @@ import threading
 from typing import Any
 
 from . import folder
-from .driver import Driver
+from .driver import LoadedDriver
 
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 
 
-class Record:
+class RecordWriter:
     """`perfscope.collectors.live.python_records.ProcessRecord` is the other end."""
 
     def __init__(self, path: str, tracer: str) -> None:
@@ -55,7 +55,7 @@ class Record:
                 pass  # perfscope has gone, or the disk is full: it will say that this trace was not saved.
 
     def _identify(self) -> None:
-        driver = Driver.loaded()
+        driver = LoadedDriver.loaded()
         if driver and not self._fields.get("devices"):
             self._fields["devices"] = driver.describe()
         rank = _rank()

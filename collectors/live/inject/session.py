@@ -11,8 +11,8 @@ from types import FrameType
 from typing import Any, Callable
 
 from . import exits, folder, main_thread
-from .policy import Policy, Settings
-from .record import Record
+from .policy import Policy, WindowSettings
+from .record import RecordWriter
 
 _TICK_S = 0.1
 _SLOW_TICK_S = 0.5
@@ -28,13 +28,13 @@ _YIELDED = (
 )
 
 
-class Session(ABC):
+class CaptureSession(ABC):
     """A watcher thread decides when the window opens and closes. `_turn` does it, on a thread that may."""
 
     def __init__(self, path: str, tracer: str) -> None:
         with open(os.path.join(path, folder.SETTINGS), encoding="ascii") as file:
-            self.policy = Policy(Settings(**json.load(file)))
-        self.record = Record(path, tracer)
+            self.policy = Policy(WindowSettings(**json.load(file)))
+        self.record = RecordWriter(path, tracer)
         self._folder = path
         self._sigterm = exits.Sigterm(self.record.stem + ".sigterm", self._on_sigterm)
         self._lock = threading.RLock()

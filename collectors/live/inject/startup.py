@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from .session import Session
+    from .session import CaptureSession
 
 _NSIGHT_VARIABLES = ("CUDA_INJECTION64_PATH", "NSYS_PROFILING_SESSION_ID", "NV_COMPUTE_PROFILER_PERFWORKS_DIR")
 _DRIVER_POLL_S = 0.01
@@ -26,7 +26,7 @@ _DRIVER_POLL_S = 0.01
 def start() -> None:
     path = os.environ.get(folder.VARIABLE)
     if path and os.path.isdir(path):
-        process = Process(path)
+        process = ProfiledProcess(path)
         process.guarded(process.install)
 
 
@@ -35,11 +35,11 @@ def under_nsight(env: Any) -> bool:
     return any(env.get(name) for name in _NSIGHT_VARIABLES)
 
 
-class Process:
+class ProfiledProcess:
     def __init__(self, path: str) -> None:
         self._path = path
         self._claims: dict[str, object] = {}
-        self._session: Session | None = None
+        self._session: CaptureSession | None = None
         self._torch_has_cuda = False
         self._has_cupti = False
         self._yielded = False
@@ -97,9 +97,9 @@ class Process:
         if self._has_cupti:
             import threading  # noqa: F401 (it takes the thread that first imports it for the main one)
 
-            from .driver import Driver
+            from .driver import LoadedDriver
 
-            main_thread.start_beside(lambda: self.guarded(self._await_cuda, Driver.loaded))
+            main_thread.start_beside(lambda: self.guarded(self._await_cuda, LoadedDriver.loaded))
 
     def _await_cuda(self, loaded_driver: Callable[[], Any]) -> None:
         """Other libraries announce nothing, so wait until the program itself has initialised the driver."""
@@ -124,7 +124,7 @@ class Process:
         token = object()
         return self._claims.setdefault("cupti", token) is token
 
-    def _begin(self, session: Session) -> None:
+    def _begin(self, session: CaptureSession) -> None:
         self._session = session
         if self._yielded:
             session.yield_to(None)

@@ -18,9 +18,9 @@ from types import FrameType
 from typing import Any
 
 from . import main_thread
-from .driver import Driver
+from .driver import LoadedDriver
 from .kineto import KinetoRecorder, await_launched_work
-from .session import DRAIN_S, Session
+from .session import DRAIN_S, CaptureSession
 from .torch_memory import memory_parts_bytes
 from .torch_work import WorkMeter, files_of
 
@@ -36,7 +36,7 @@ _PROFILER_FILES = ("/torch/autograd/profiler.py", "/torch/profiler/profiler.py")
 _BACKWARD_FILES = ("/torch/autograd/__init__.py", "/torch/autograd/graph.py")
 
 
-class TorchSession(Session):
+class TorchSession(CaptureSession):
     def __init__(self, path: str, torch: Any) -> None:
         super().__init__(path, "kineto")
         self._torch = torch
@@ -105,7 +105,7 @@ class TorchSession(Session):
     def _devices(self) -> list[int]:
         """Those in use. Only PyTorch's default allocator counts its tensors, so otherwise the driver is asked."""
         self._meter.freed_tensors()
-        driver = Driver.loaded()
+        driver = LoadedDriver.loaded()
         return sorted(self._meter.devices) or (driver.devices_in_use() if driver else [])
 
     def _expect_work_on_main(self, now_s: float) -> bool:

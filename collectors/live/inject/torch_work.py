@@ -27,7 +27,7 @@ _SET_UP_GROWTH_SHARE = 0.2
 _TORCH, _MODULE_CALL, _COMPILER = "/torch/", "/torch/nn/modules/module.py", "/torch/_dynamo/convert_frame.py"
 
 
-class Sample(NamedTuple):
+class WorkSample(NamedTuple):
     worked: bool
     setting_up: bool
     off_main_thread: bool
@@ -67,7 +67,7 @@ class WorkMeter:
         self._counted = self._grown_bytes = 0.0
         self._last = self._read()
 
-    def sample(self) -> Sample:
+    def sample(self) -> WorkSample:
         """What happened since the last call."""
         before, now = self._last, self._read()
         self._last = now
@@ -84,7 +84,7 @@ class WorkMeter:
         main_idle = now.main_cpu_s - before.main_cpu_s < 0.05 * (now.cpu_s - before.cpu_s)
         model_elsewhere = any(_passes(stack, _MODULE_CALL) for stack in stacks.values())
         off_main_thread = not _passes(main_stack, _TORCH) and (main_idle or model_elsewhere)
-        return Sample(worked=counted > 0, setting_up=setting_up, off_main_thread=off_main_thread)
+        return WorkSample(worked=counted > 0, setting_up=setting_up, off_main_thread=off_main_thread)
 
     def _read(self) -> _Reading:
         return _Reading(

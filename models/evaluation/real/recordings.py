@@ -16,7 +16,7 @@ from pathlib import Path
 
 from perfscope import __version__
 from perfscope.collectors.live.program import run_program
-from perfscope.collectors.live.tracer import Launch
+from perfscope.collectors.live.tracer import CommandLine
 from perfscope.collectors.virtual.launch import virtual_launch
 from perfscope.collectors.virtual.recording import read_recording
 from perfscope.core.errors import UnavailableError, os_reason
@@ -43,11 +43,11 @@ def recorded_batches(networks: list[tuple[str, int, int]], mode: str, gpu: Gpu) 
     settings = json.dumps([__version__, *map(_version, _PACKAGES), gpu.id, networks])
     folder = home_folder() / "recordings" / f"timm-{mode}-{hashlib.sha256(settings.encode()).hexdigest()[:16]}"
     if not folder.is_dir():
-        _record(Launch(command, dict(os.environ)), gpu, folder)
+        _record(CommandLine(command, dict(os.environ)), gpu, folder)
     return read_recording(folder, gpu, command, exit_status=0)
 
 
-def _record(program: Launch, gpu: Gpu, folder: Path) -> None:
+def _record(program: CommandLine, gpu: Gpu, folder: Path) -> None:
     """The folder appears only once it holds a whole recording."""
     with tempfile.TemporaryDirectory(prefix="perfscope-", ignore_cleanup_errors=True) as scratch:
         if exit_status := run_program(virtual_launch(program, gpu, Path(scratch)), stdout_to_stderr=True):

@@ -3,14 +3,14 @@
 from importlib.resources import files
 from typing import Any, NamedTuple
 
-from perfscope.collectors.source.includes import Source
-from perfscope.collectors.source.job import Launch
+from perfscope.collectors.source.includes import SourceText
+from perfscope.collectors.source.job import KernelLaunch
 
 
 class Case(NamedTuple):
     family: str
     name: str
-    launch: Launch
+    launch: KernelLaunch
     gpu: str
     time_s: float
     flops: float
@@ -20,7 +20,7 @@ class Case(NamedTuple):
     clock_hz: float | None = None
 
 
-def launch_of(file: str, grid: tuple[int, ...], **rest: Any) -> Launch:
+def launch_of(file: str, grid: tuple[int, ...], **rest: Any) -> KernelLaunch:
     """Of a kernel in this folder."""
-    source = Source(files(__package__).joinpath(f"{file}.cu").read_text(), f"{file}.cu")
-    return Launch(source=source, grid=grid, **rest)
+    source = SourceText(files(__package__).joinpath(f"{file}.cu").read_text(), f"{file}.cu")
+    return KernelLaunch(source=source, grid=grid, **rest)

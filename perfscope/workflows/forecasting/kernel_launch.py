@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from perfscope.collectors.source.includes import MAX_SOURCE_BYTES, with_headers
-from perfscope.collectors.source.job import Launch
+from perfscope.collectors.source.job import KernelLaunch
 from perfscope.core.candidate import Candidate, Params
 from perfscope.core.errors import InputError
 from perfscope.core.text import read_text
@@ -23,7 +23,7 @@ def launch_of_words(
     defines: Sequence[str] = (),
     folders: Sequence[Path] = (),
     shared_bytes: int = 0,
-) -> Launch:
+) -> KernelLaunch:
     """A file's kernel, launched as the command line says. It may include what a compiler run by this user could."""
     text = read_text(path, "source file", MAX_SOURCE_BYTES)
     if "\0" in text or not text.strip():
@@ -32,7 +32,7 @@ def launch_of_words(
         raise InputError(f'{path} is Python. Give CUDA source (.cu) or PTX, such as a Triton kernel\'s asm["ptx"].')
     if absent := [folder for folder in folders if not folder.is_dir()]:
         raise InputError(f"-I {absent[0]} is not a folder. Check the path.")
-    return Launch(
+    return KernelLaunch(
         source=with_headers(text, path.name, [path.parent, *folders], anywhere=True),
         kernel=kernel,
         params=_definitions(defines),
@@ -43,12 +43,12 @@ def launch_of_words(
     )
 
 
-def launch_of_candidate(given: Candidate | Mapping[str, Any]) -> Launch:
+def launch_of_candidate(given: Candidate | Mapping[str, Any]) -> KernelLaunch:
     """A dictionary has a candidate's fields, and needs no ``id``."""
     from perfscope.surrogate.candidates import candidates_of
 
     (candidate,) = candidates_of([given if isinstance(given, Candidate) else {"id": "kernel", **given}])
-    if (launch := Launch.of(candidate)) is None:
+    if (launch := KernelLaunch.of(candidate)) is None:
         raise InputError(f"{candidate.id} is not a launch. Give it CUDA or PTX source, a grid and a block.")
     return launch
 

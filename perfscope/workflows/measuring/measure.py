@@ -5,18 +5,18 @@ from importlib.util import find_spec
 
 import msgspec
 
-from perfscope.collectors.harness.measurement import Measurement
+from perfscope.collectors.harness.measurement import CandidateMeasurement
 from perfscope.collectors.harness.options import Options
-from perfscope.collectors.harness.target import Target, find_target
+from perfscope.collectors.harness.target import MeasuredDevice, find_target
 from perfscope.collectors.harness.trial import check_measurable, run_trial
 from perfscope.core.candidate import Candidate
 from perfscope.core.errors import InputError, missing_extra
 from perfscope.workflows.searching.fleet import Device
 
 __all__ = [
-    "Measurement",
+    "CandidateMeasurement",
+    "MeasuredDevice",
     "Options",
-    "Target",
     "broken_reference",
     "check_measurable",
     "find_target",
@@ -26,7 +26,7 @@ __all__ = [
 ]
 
 
-def measure_candidate(candidate: Candidate, reference: Candidate | None, options: Options) -> Measurement:
+def measure_candidate(candidate: Candidate, reference: Candidate | None, options: Options) -> CandidateMeasurement:
     """A candidate's own fault is a recorded outcome. A broken reference, which would fail them all, is an error.
 
     With no ``reference`` the candidate is its own: a ``ModelNew`` is then measured against the ``Model`` beside it.
@@ -37,11 +37,11 @@ def measure_candidate(candidate: Candidate, reference: Candidate | None, options
     return measurement
 
 
-def broken_reference(measurement: Measurement) -> InputError:
+def broken_reference(measurement: CandidateMeasurement) -> InputError:
     return InputError(f"The reference {measurement.reference!r:.60} does not work: {measurement.reason}. Mend it.")
 
 
-def measure_task(candidate: Candidate, reference: Candidate, options: Options) -> Measurement:
+def measure_task(candidate: Candidate, reference: Candidate, options: Options) -> CandidateMeasurement:
     """As `measure_candidate`, with a broken reference recorded as ``failed="reference"``."""
     for each in (candidate, reference):
         check_measurable(each, options.device)

@@ -15,7 +15,7 @@ import msgspec
 from perfscope.core.errors import InputError, os_reason
 from perfscope.core.home import home_folder
 from perfscope.workflows.measuring.measure import (
-    Measurement,
+    CandidateMeasurement,
     Options,
     broken_reference,
     check_measurable,
@@ -32,8 +32,8 @@ _ROW_START = '{"schema": 1, "id": '
 
 @dataclass(frozen=True)
 class Measured:
-    measurements: list[Measurement]
-    attempts: list[Measurement]
+    measurements: list[CandidateMeasurement]
+    attempts: list[CandidateMeasurement]
     """All but the lists' references."""
     path: Path
     warnings: list[str]
@@ -57,7 +57,7 @@ def measure_all(
     tasks: Sequence[Task],
     options: Options,
     output: Path | None,
-    progress: Callable[[int, Measurement], None],
+    progress: Callable[[int, CandidateMeasurement], None],
     *,
     cluster: str | None = None,
     gpu: str | None = None,
@@ -79,7 +79,7 @@ def measure_all(
     warnings: list[str] = []
     here = ((int(key), job()) for key, job in jobs.items())
     one_reference = all(task.reference == tasks[0].reference for task in tasks)
-    done: dict[int, Measurement] = {}
+    done: dict[int, CandidateMeasurement] = {}
     for index, measurement in here if cluster is None else _on_fleet(cluster, gpu, options, jobs, tasks, warnings):
         done[index] = measurement
         if measurement.failed != "reference":
@@ -95,12 +95,14 @@ def measure_all(
 
 def _on_fleet(
     address: str, gpu: str | None, options: Options, jobs: dict[str, Any], tasks: Sequence[Task], warnings: list[str]
-) -> Iterator[tuple[int, Measurement]]:
+) -> Iterator[tuple[int, CandidateMeasurement]]:
     with open_fleet(address, partial(identify, options.device), gpu) as fleet:
         for key, measurement in fleet.map(jobs):
             candidate, reference, *_ = tasks[int(key)]
             names: dict[str, Any] = {"id": candidate.id, "params": candidate.params, "reference": reference.id}
-            lost = Measurement(**names, gpu=fleet.model, failed="runtime", reason="every worker that took it died")
+            lost = CandidateMeasurement(
+                **names, gpu=fleet.model, failed="runtime", reason="every worker that took it died"
+            )
             yield int(key), measurement or lost
         warnings += fleet.warnings
 
@@ -110,7 +112,7 @@ def _new_path(hint: str) -> Path:
     return home_folder() / "measurements" / f"{stem}-{datetime.now():%Y%m%d-%H%M%S}.jsonl"
 
 
-def _append(path: Path, measurement: Measurement | None) -> None:
+def _append(path: Path, measurement: CandidateMeasurement | None) -> None:
     """Only ever to a file of such rows, so that a slip after -o costs nothing."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

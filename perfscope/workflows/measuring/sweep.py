@@ -9,9 +9,9 @@ from pathlib import Path
 import msgspec
 
 from perfscope.analysis.units import counted, quantity
-from perfscope.collectors.harness.operators import Reading, measure_ops, operators_lacking
+from perfscope.collectors.harness.operators import OperatorReading, measure_ops, operators_lacking
 from perfscope.collectors.harness.power import Meter
-from perfscope.collectors.harness.target import Target, find_target
+from perfscope.collectors.harness.target import MeasuredDevice, find_target
 from perfscope.collectors.live.controls import controlled
 from perfscope.core.errors import InputError, UnavailableError
 from perfscope.core.home import home_folder
@@ -87,7 +87,7 @@ def sweep(request: Request, progress: Callable[[str], None]) -> Swept:
     return Swept(target.label, str(file.path), file.rows - before, file.rows, dataset, warnings)
 
 
-def default_ops(target: Target, count: int) -> list[Op]:
+def default_ops(target: MeasuredDevice, count: int) -> list[Op]:
     if target.gpu and (ops := teaching_ops(target.gpu, count)):
         return ops
     raise InputError(
@@ -95,7 +95,7 @@ def default_ops(target: Target, count: int) -> list[Op]:
     )
 
 
-def refuse_busy(meter: Meter, target: Target) -> None:
+def refuse_busy(meter: Meter, target: MeasuredDevice) -> None:
     if meter.is_busy():
         raise UnavailableError(
             f"Another program is using {target.device}, and the models would learn its slowed times. "
@@ -104,7 +104,10 @@ def refuse_busy(meter: Meter, target: Target) -> None:
 
 
 def keep_readings(
-    readings: Iterable[Reading], total: int, keep: Callable[[Reading], None], progress: Callable[[str], None]
+    readings: Iterable[OperatorReading],
+    total: int,
+    keep: Callable[[OperatorReading], None],
+    progress: Callable[[str], None],
 ) -> list[str]:
     """Warnings for the ops that failed."""
     problems: Counter[str] = Counter()

@@ -5,7 +5,7 @@ import io
 import os
 from pathlib import Path
 
-from perfscope.collectors.harness.operators import Reading
+from perfscope.collectors.harness.operators import OperatorReading
 from perfscope.core.errors import InputError, os_reason
 from perfscope.core.op_table import SIZE_COLUMNS, TEXT_COLUMNS, ops_table
 from perfscope.core.ops import Op
@@ -43,7 +43,7 @@ class SweepFile:
     def lacking(self, ops: list[Op]) -> list[Op]:
         return [op for op, cells in zip(ops, _cells(ops), strict=True) if cells not in self._done]
 
-    def add(self, reading: Reading) -> None:
+    def add(self, reading: OperatorReading) -> None:
         numbers = [
             "" if value is None else f"{value:.5e}" for value in (reading.time_s, reading.power_w, reading.clock_hz)
         ]

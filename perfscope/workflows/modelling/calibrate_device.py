@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from perfscope.collectors.harness.benchmarks import measure_ceilings
-from perfscope.collectors.harness.operators import Reading, measure_ops, operators_lacking
+from perfscope.collectors.harness.operators import OperatorReading, measure_ops, operators_lacking
 from perfscope.collectors.harness.power import Meter
 from perfscope.collectors.harness.target import find_target
 from perfscope.core.catalogue import find_gpu
@@ -48,7 +48,7 @@ def calibrate_device(device: str, gpu_name: str | None, progress: Callable[[str]
     try:
         if lacking:
             raise InputError(lacking)
-        ops, kept = default_ops(target._replace(gpu=card), SHAPES), list[Reading]()
+        ops, kept = default_ops(target._replace(gpu=card), SHAPES), list[OperatorReading]()
         warnings += keep_readings(measure_ops(ops, target, None), len(ops), kept.append, progress)
         if not kept:
             raise InputError("No operator ran.")

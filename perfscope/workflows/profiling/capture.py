@@ -12,8 +12,8 @@ import msgspec
 
 from perfscope.collectors import ncu
 from perfscope.collectors.live.nvml import PowerSampler
-from perfscope.collectors.live.program import PASSED_SIGNALS, Program, handling
-from perfscope.collectors.live.tracer import Launch, Tracer, TraceRequest, WindowRequest
+from perfscope.collectors.live.program import PASSED_SIGNALS, ProgramRunner, handling
+from perfscope.collectors.live.tracer import CommandLine, Tracer, TraceRequest, WindowRequest
 from perfscope.collectors.live.used_gpus import UsedGpus
 from perfscope.core.errors import InputError, PerfscopeError, os_reason
 from perfscope.core.run import Run, RunInfo
@@ -26,7 +26,12 @@ _CTRL_C_TO_GIVE_UP = 3
 
 @contextmanager
 def capture(
-    request: TraceRequest, choice: TracerChoice, runner: Program, sampler: PowerSampler, path: Path, notify: Notify
+    request: TraceRequest,
+    choice: TracerChoice,
+    runner: ProgramRunner,
+    sampler: PowerSampler,
+    path: Path,
+    notify: Notify,
 ) -> Iterator[Run]:
     """Run the program to its end, keeping what there is so far in ``path``.
 
@@ -59,7 +64,7 @@ def capture(
 
 
 @contextmanager
-def _surviving_signals(runner: Program) -> Iterator[None]:
+def _surviving_signals(runner: ProgramRunner) -> Iterator[None]:
     """Outlive the signals that arrive while no program runs. A third Ctrl-C gives up on saving."""
     presses = count(1)
 
@@ -72,7 +77,7 @@ def _surviving_signals(runner: Program) -> Iterator[None]:
         yield
 
 
-def _prepare(request: TraceRequest, choice: TracerChoice, notify: Notify) -> tuple[Tracer, Launch]:
+def _prepare(request: TraceRequest, choice: TracerChoice, notify: Notify) -> tuple[Tracer, CommandLine]:
     """A tracer that cannot be set up costs the kernels, not the job."""
     try:
         tracer = choice.make(request)

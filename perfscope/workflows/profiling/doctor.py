@@ -13,7 +13,7 @@ from perfscope.collectors.live.nsys_trial import export_problem
 from perfscope.collectors.live.nvml import PowerSampler, is_busy
 from perfscope.collectors.live.presence import AMD_DEVICE
 from perfscope.collectors.live.python_env import PythonEnvironment, cupti_mismatch, inspect_program
-from perfscope.collectors.live.tracer import Launch
+from perfscope.collectors.live.tracer import CommandLine
 from perfscope.collectors.ncu import probe
 from perfscope.collectors.nsight import INSTALL_COMMAND, find_ncu, find_nsys
 from perfscope.core.errors import InputError
@@ -92,7 +92,7 @@ def _power(sensors: Run) -> Check:
 
 def _pythons() -> list[PythonEnvironment]:
     """The ``python`` on PATH, which programs would run on, and then perfscope's own."""
-    found = [inspect_program(Launch([command], dict(os.environ))) for command in ("python", sys.executable)]
+    found = [inspect_program(CommandLine([command], dict(os.environ))) for command in ("python", sys.executable)]
     return [python for python in found if python] or [PythonEnvironment(executable=sys.executable)]
 
 

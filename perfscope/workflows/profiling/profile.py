@@ -11,8 +11,8 @@ from pathlib import Path
 
 from perfscope.collectors.live.nvml import PowerSampler
 from perfscope.collectors.live.presence import gpu_vendor
-from perfscope.collectors.live.program import Program, check_program
-from perfscope.collectors.live.tracer import Launch, TraceRequest, WindowRequest
+from perfscope.collectors.live.program import ProgramRunner, check_program
+from perfscope.collectors.live.tracer import CommandLine, TraceRequest, WindowRequest
 from perfscope.collectors.nsight import INSTALL_COMMAND
 from perfscope.core.catalogue import find_gpu
 from perfscope.core.errors import InputError, UnavailableError, os_reason
@@ -52,7 +52,7 @@ class Profiled:
 def profile_program(request: ProfileRequest, notify: Notify) -> Profiled:
     """Whatever can be refused is refused before the program starts."""
     _check_options(request)
-    program = Launch(tuple(request.command), dict(os.environ))
+    program = CommandLine(tuple(request.command), dict(os.environ))
     check_program(program)
     if request.output:
         check_writable(request.output)
@@ -66,7 +66,7 @@ def profile_program(request: ProfileRequest, notify: Notify) -> Profiled:
         sampler.stop()
 
 
-def _profile_virtually(request: ProfileRequest, program: Launch, gpu_name: str) -> Profiled:
+def _profile_virtually(request: ProfileRequest, program: CommandLine, gpu_name: str) -> Profiled:
     from perfscope.workflows.profiling.virtual import profile_virtual
 
     gpu = find_gpu(gpu_name)
@@ -75,7 +75,7 @@ def _profile_virtually(request: ProfileRequest, program: Launch, gpu_name: str) 
         return _save(run, path)
 
 
-def _profile_live(request: ProfileRequest, program: Launch, sampler: PowerSampler, notify: Notify) -> Profiled:
+def _profile_live(request: ProfileRequest, program: CommandLine, sampler: PowerSampler, notify: Notify) -> Profiled:
     vendor = gpu_vendor()
     if vendor is None:
         raise UnavailableError(
@@ -93,7 +93,7 @@ def _profile_live(request: ProfileRequest, program: Launch, sampler: PowerSample
     counters_problem = check_counters(notify) if request.counters else None
 
     own_signals = [WINDOW_SIGNAL] if request.window.on_demand else []
-    runner = Program(stdout_to_stderr=request.stdout_to_stderr, own_signals=own_signals)
+    runner = ProgramRunner(stdout_to_stderr=request.stdout_to_stderr, own_signals=own_signals)
     with _scratch() as scratch, _run_path(request) as path:
         trace_request = TraceRequest(program=program, window=request.window, scratch=scratch)
         with capture(trace_request, choice, runner, sampler, path, notify) as run:

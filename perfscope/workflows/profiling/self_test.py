@@ -12,7 +12,7 @@ from perfscope.collectors.live import known_kernels
 from perfscope.collectors.live.driver import ask_driver
 from perfscope.collectors.live.nsys_session import WrappedSession
 from perfscope.collectors.live.python_env import PythonEnvironment, cupti_mismatch, inspect_program
-from perfscope.collectors.live.tracer import Launch
+from perfscope.collectors.live.tracer import CommandLine
 from perfscope.collectors.ncu import probe
 from perfscope.collectors.nsight import INSTALL_COMMAND, find_nsys
 from perfscope.core.errors import UnavailableError
@@ -91,7 +91,9 @@ def run_trial(trial: Trial) -> Check:
 
 
 def _obstacles() -> dict[Trial, str | None]:
-    python = inspect_program(Launch([sys.executable], dict(os.environ))) or PythonEnvironment(executable=sys.executable)
+    python = inspect_program(CommandLine([sys.executable], dict(os.environ))) or PythonEnvironment(
+        executable=sys.executable
+    )
     return {
         POWER: None,
         PYTORCH: None if python.torch_has_cuda else "perfscope's own Python has no CUDA build of PyTorch.",

@@ -9,7 +9,7 @@ from perfscope.collectors.live.nsys_tracer import NsysTracer
 from perfscope.collectors.live.presence import Vendor
 from perfscope.collectors.live.python_env import PythonEnvironment, cupti_mismatch, inspect_program
 from perfscope.collectors.live.python_tracer import PythonTracer
-from perfscope.collectors.live.tracer import Launch, Tracer, TraceRequest
+from perfscope.collectors.live.tracer import CommandLine, Tracer, TraceRequest
 from perfscope.collectors.nsight import INSTALL_COMMAND, find_ncu, find_nsys
 from perfscope.core.errors import InputError, UnavailableError
 from perfscope.core.run import Run, RunInfo
@@ -32,7 +32,7 @@ class NoTracer:
     def __init__(self, request: TraceRequest, reason: str) -> None:
         self._program, self._reason = request.program, reason
 
-    def launch(self) -> Launch:
+    def launch(self) -> CommandLine:
         return self._program
 
     def open_window(self) -> None:
@@ -45,7 +45,7 @@ class NoTracer:
         return [Run(info=RunInfo(missing={"kernels": self._reason}))]
 
 
-def choose_tracer(wanted: str, program: Launch, vendor: Vendor) -> TracerChoice:
+def choose_tracer(wanted: str, program: CommandLine, vendor: Vendor) -> TracerChoice:
     """The tracer named by ``--tracer``; for ``auto``, the best that will work on this program."""
     if wanted == "none":
         reason = "--tracer none turned tracing off. Leave it out to see kernels."
@@ -74,7 +74,7 @@ def choose_tracer(wanted: str, program: Launch, vendor: Vendor) -> TracerChoice:
     return TracerChoice("none", partial(NoTracer, reason=reason), reason)
 
 
-def _check_python(python: PythonEnvironment | None, program: Launch, mismatch: str | None) -> None:
+def _check_python(python: PythonEnvironment | None, program: CommandLine, mismatch: str | None) -> None:
     if python is None:
         raise InputError(f"--tracer python: {program.command[0]} is not a Python program. Use --tracer nsys.")
     if mismatch or python.obstacle or not (python.has_torch or python.has_cupti):

@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from perfscope.collectors.live.program import run_program
-from perfscope.collectors.live.tracer import Launch
+from perfscope.collectors.live.tracer import CommandLine
 from perfscope.collectors.virtual.compiled_launches import read_compiled_launches
 from perfscope.collectors.virtual.launch import virtual_launch
 from perfscope.collectors.virtual.recording import read_recording
@@ -15,7 +15,7 @@ from perfscope.models.kernels.recorded import analyse_kernels
 from perfscope.models.run_forecast import forecast_run
 
 
-def profile_virtual(program: Launch, gpu: Gpu, *, stdout_to_stderr: bool) -> Run:
+def profile_virtual(program: CommandLine, gpu: Gpu, *, stdout_to_stderr: bool) -> Run:
     with tempfile.TemporaryDirectory(prefix="perfscope-", ignore_cleanup_errors=True) as folder:
         scratch = Path(folder)
         exit_status = run_program(virtual_launch(program, gpu, scratch), stdout_to_stderr=stdout_to_stderr)
