@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from typing import Any, Literal, get_args
 
 import msgspec
-import numpy as np
 import pandas as pd
 from msgspec import Struct
 
@@ -122,8 +121,8 @@ class Forecast(Struct, frozen=True, kw_only=True, eq=False):
         return OpForecast(**_records(self.ops.iloc[[row]])[0])
 
     def to_json(self) -> dict[str, Any]:
-        ops = [_json(record) for record in _records(self.ops)]
-        return _json(msgspec.structs.asdict(self) | {"ops": None}) | {"ops": ops}
+        ops = [_flat(record) for record in _records(self.ops)]
+        return _json_values(_flat(msgspec.structs.asdict(self)) | {"ops": ops})
 
 
 class Prediction(Struct, frozen=True, kw_only=True, eq=False):
@@ -145,7 +144,7 @@ class Prediction(Struct, frozen=True, kw_only=True, eq=False):
     def to_json(self) -> dict[str, Any]:
         """What ``perfscope predict --json`` prints."""
         forecasts = [forecast.to_json() for forecast in self.forecasts]
-        return _json(msgspec.structs.asdict(self) | {"forecasts": None}) | {"forecasts": forecasts}
+        return _json_values(_flat(msgspec.structs.asdict(self)) | {"forecasts": None}) | {"forecasts": forecasts}
 
 
 def estimate_of(value: float, low: float, high: float) -> Estimate | None:
@@ -184,17 +183,17 @@ def _records(ops: pd.DataFrame) -> list[dict[str, Any]]:
     return [dict(zip(fields, values, strict=True)) for values in zip(*fields.values(), strict=True)]
 
 
-def _json(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """The fields as JSON values, with those of each part in place of the part."""
+def _flat(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields that JSON has, with those of each part in place of the part."""
     flat: dict[str, Any] = {}
     for name, value in fields.items():
         if name in _PARTS:
             flat |= msgspec.structs.asdict(value) if value else {}
         elif name not in PYTHON_ONLY:
             flat[name] = value
-    plain: dict[str, Any] = msgspec.to_builtins(flat, enc_hook=_from_numpy)
+    return flat
+
+
+def _json_values(fields: Mapping[str, Any]) -> dict[str, Any]:
+    plain: dict[str, Any] = msgspec.to_builtins(fields, enc_hook=lambda numpy_number: numpy_number.item())
     return plain
-
-
-def _from_numpy(number: np.generic) -> Any:
-    return number.item()

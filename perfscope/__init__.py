@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from perfscope.core.gpu import Gpu
     from perfscope.core.ops import Op
     from perfscope.core.run import Run
+    from perfscope.models.forecast import Forecast, Prediction
     from perfscope.surrogate.llm.forecaster import LlmForecaster
     from perfscope.surrogate.search import Surrogate
     from perfscope.workflows.forecasting.predict import predict
@@ -23,10 +24,12 @@ __version__ = "0.1.0"
 __all__ = [
     "Candidate",
     "Estimate",
+    "Forecast",
     "Gpu",
     "LlmForecaster",
     "Op",
     "PerfscopeError",
+    "Prediction",
     "Run",
     "Surrogate",
     "load",
@@ -37,10 +40,12 @@ __all__ = [
 _HOMES = {
     "Candidate": "core.candidate",
     "Estimate": "core.estimate",
+    "Forecast": "models.forecast",
     "Gpu": "core.gpu",
     "LlmForecaster": "surrogate.llm.forecaster",
     "Op": "core.ops",
     "PerfscopeError": "core.errors",
+    "Prediction": "models.forecast",
     "Run": "core.run",
     "Surrogate": "surrogate.search",
     "load": "workflows.runs.results",

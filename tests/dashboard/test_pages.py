@@ -75,3 +75,16 @@ def test_a_list_that_grows_too_long_with_its_sources_is_refused(monkeypatch):
     listed = lines({"id": n, "file": "a.cu"} for n in range(20)).encode()
     with pytest.raises(InputError, match="the limit here"):
         pasted.keep_files([("list.jsonl", listed), ("a.cu", b"x" * 100)])
+
+
+@pytest.mark.parametrize("what", ["op", "llm"])
+def test_a_cost_is_the_rent_for_the_time_that_the_work_takes(what):
+    page = ForecastPage(Shelf(), Address.parse(f"/forecast?what={what}&gpu=h100-sxm&price.h100-sxm=3.6"))
+    page.layout()
+    (row,) = page.sheet().frame.itertuples()
+    cost, per_s = (
+        (row.cost_per_million_calls, 1 / row.time_s)
+        if what == "op"
+        else (row.cost_per_million_tokens, row.tokens_per_s)
+    )
+    assert cost == pytest.approx(1e6 / per_s * 0.001)

@@ -7,7 +7,7 @@ import msgspec
 import pandas as pd
 
 from perfscope.analysis.report import Report
-from perfscope.collectors.source.job import Failure, Launch
+from perfscope.collectors.source.job import AnalysisFailure, KernelLaunch
 from perfscope.collectors.symbols import demangle
 from perfscope.core.errors import InputError, UnavailableError
 from perfscope.models.forecast import Forecast, Prediction, estimate_columns
@@ -21,7 +21,7 @@ from perfscope.workflows.forecasting.question import Question
 
 @dataclass(frozen=True)
 class KernelQuestion(Question):
-    launch: Launch
+    launch: KernelLaunch
     warm: bool = False
     """Data that fits in L2 is there already."""
 
@@ -32,7 +32,7 @@ class KernelQuestion(Question):
         results = forecast_launches([self.launch], gpus, clock_hz=setting.clock_hz, warm=self.warm)
         for gpu, (result,) in zip(gpus, results, strict=True):
             card = Forecaster(gpu, setting)  # a calibration is of the operator models, which have no part in this
-            yield self._failed(card, result) if isinstance(result, Failure) else self._timed(card, result)
+            yield self._failed(card, result) if isinstance(result, AnalysisFailure) else self._timed(card, result)
 
     def prediction(self, forecasts: list[Forecast]) -> Prediction:
         compiled_names = (one.compiled.kernel for one in forecasts if one.compiled and one.compiled.kernel)
@@ -56,7 +56,7 @@ class KernelQuestion(Question):
         # A saved run has no source, so its notes say where each finding lies.
         places = [f"{one.title}: see {one.places(self.launch.source.name)}." for one in findings if one.lines]
         extrapolated = any(doubt.weight == "high" for doubt in analysis.counts.doubts)
-        estimates = {"time_s": result.time_s, "power_w": result.power_w, "energy_j": result.energy_j}
+        estimates = estimate_columns(result.time_s, result.power_w, result.energy_j)
         return Forecast.on(
             card,
             time_s=result.time_s,
@@ -65,11 +65,11 @@ class KernelQuestion(Question):
             extrapolated=extrapolated,
             compiled=_compiled(name, result, findings),
             predicted_run=replace(run, info=msgspec.structs.replace(run.info, warnings=(*places, *run.info.warnings))),
-            ops=_one_launch(name, estimate_columns(**estimates), extrapolated=extrapolated),
+            ops=_one_launch(name, estimates, extrapolated=extrapolated),
             cautions=[*doubts_of(analysis), *card.setting.cautions(card.gpu)],
         )
 
-    def _failed(self, card: Forecaster, failure: Failure) -> Forecast:
+    def _failed(self, card: Forecaster, failure: AnalysisFailure) -> Forecast:
         reason = f"{failure.reason[:1].upper()}{failure.reason[1:].rstrip('.')}."
         if failure.kind == "input":
             raise InputError(f"{self.launch.source.name}: {reason} The options are --kernel and --args.")
