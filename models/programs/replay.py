@@ -76,7 +76,7 @@ class Schedule:
         """Replaying it with the measured lengths gives the measured starts back."""
         start_s = seconds_since(activities.start_ns, origin_ns)
         recorded_s = seconds_since(activities.launch_ns, origin_ns)
-        stream = activities.groupby(["device", "stream"], dropna=False).ngroup().to_numpy("int64")
+        stream = np.asarray(activities.groupby(["device", "stream"], dropna=False).ngroup(), np.int64)
         turn_s = _turns(start_s, recorded_s, stream)
         order = np.lexsort((start_s, turn_s))
         start_s, recorded_s, turn_s, stream = start_s[order], recorded_s[order], turn_s[order], stream[order]
