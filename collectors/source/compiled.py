@@ -31,7 +31,6 @@ class Compiled(msgspec.Struct, frozen=True, kw_only=True):
     spill_store_bytes: int
     spill_load_bytes: int
     """Per thread, counting each instruction once however often it runs."""
-    log: str
     warnings: tuple[str, ...] = ()
 
 
@@ -64,7 +63,6 @@ def from_log(architecture: str, ptx: str, cubin: bytes, entry: str, log: str) ->
         stack_bytes=figure(r"(\d+) bytes stack frame"),
         spill_store_bytes=figure(r"(\d+) bytes spill stores"),
         spill_load_bytes=figure(r"(\d+) bytes spill loads"),
-        log=log,
     )
 
 

@@ -74,8 +74,6 @@ class ExecutedWork(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     global_atomic_operations: float = 0
     """One per lane, or one per warp where the compiler merges a warp's integer operations on one address."""
     shared_atomic_requests: float = 0
-    atomic_conflicts: float = 0
-    """Extra turns that lanes of one warp take on the same address."""
 
     branches: float = 0
     divergent_branches: float = 0
@@ -139,5 +137,3 @@ class Counts(msgspec.Struct, frozen=True, kw_only=True):
     longest_warp_round_trips: float = 0
     """Global round trips of the warp that makes most."""
     doubts: tuple[Doubt, ...] = ()
-    exhaustive: bool = False
-    """Every warp and every loop iteration was emulated."""

@@ -18,13 +18,18 @@ _FILE_NAMES = {"cuda": "kernel.cu", "ptx": "kernel.ptx"}
 
 class KernelLaunch(msgspec.Struct, frozen=True, kw_only=True):
     source: SourceText
-    """CUDA C++ or PTX, which tell themselves apart."""
+    """CUDA C++ or PTX. The text shows which."""
     kernel: str | None = None
     params: Params = {}
     grid: tuple[int, ...]
     block: tuple[int, ...]
     shared_bytes: int = 0
     args: tuple[int | float | Literal["ptr"], ...] = ()
+
+    @property
+    def sides(self) -> tuple[int, ...]:
+        """The grid's x, y and z, and then the block's."""
+        return (*(*self.grid, 1, 1)[:3], *(*self.block, 1, 1)[:3])
 
     @staticmethod
     def of(candidate: Candidate, folders: Sequence[Path] = ()) -> "KernelLaunch | None":

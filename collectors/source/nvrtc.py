@@ -87,38 +87,59 @@ def compile_cuda(
     if kernel is not None and not _KERNEL_NAME.fullmatch(kernel):
         raise InfeasibleError(f"{kernel[:60]!r} is not a kernel's name. Write it like 'gemm<float, 32>'")
     _load_built_ins()
-    files, wanted = {}, set()
+    params = params or {}
+    files, included = {}, set()
     for file, text in {**source.headers, name: source.text}.items():
         files[file], names = closed(text)
-        wanted |= names
-    absent = {header for header in wanted - files.keys() if not _is_cuda_header(header)}
+        included |= names
+    absent = {header for header in included - files.keys() if not _is_cuda_header(header)}
+    options = [f"-arch={architecture}", *_common_options(), f"-include={_PRELUDE}"]
+    options += [f"-I{folder}" for folder in header_folders()]
 
     def attempt(files: dict[str, str], *, long_long: bool = False) -> _Output:
+        """Compile, and once more if CUDA's headers want the 64-bit integers to be ``long long``."""
         code = "\n".join(files.values())
         long_long |= bool(_DECLARES_INTEGERS.search(code))
-        start = closed(prelude(code, params or {}, long_long=long_long))[0]
-        own = {file: text for file, text in files.items() if file != name}
-        headers = {**_library_stand_ins(wanted, code), **dict.fromkeys(absent, ""), **own, _PRELUDE: start}
-        options = [f"-arch={architecture}", *_common_options(), f"-include={_PRELUDE}"]
-        options += [f"-I{folder}" for folder in header_folders()]
+        prelude_text, _ = closed(prelude(code, params, long_long=long_long))
+        own_headers = {file: text for file, text in files.items() if file != name}
+        headers = (
+            _library_stand_ins(included, code) | dict.fromkeys(absent, "") | own_headers | {_PRELUDE: prelude_text}
+        )
         output = confined(lambda: _compile(files[name], name, headers, kernel, options), header_folders())
-        return attempt(files, long_long=True) if not long_long and _CLASHES_WITH_PRELUDE.search(output.log) else output
+        if not long_long and _CLASHES_WITH_PRELUDE.search(output.log):
+            return attempt(files, long_long=True)
+        return output
 
-    # The last line keeps whatever the kernel's template arguments name.
-    kept = device_code({**files, "": f"__device__ {kernel} {' '.join(map(str, (params or {}).values()))};"})
-    del kept[""]
-    output = attempt(kept)
-    if not output.cubin and kept != files and (whole := attempt(files)).cubin:
+    # Removing host code can remove too much, so the whole text gets a try as well.
+    device_files = _without_host_code(files, kernel, params)
+    output = attempt(device_files)
+    if not output.cubin and device_files != files and (whole := attempt(files)).cubin:
         output = whole
+
     if not output.cubin:
         lacking = sorted(header for header in absent if not is_host_header(header))
-        raise _failure(output.log, kernel, lacking, _DECLARED_KERNEL.findall(kept[name]))
-    if kernel is None and ".entry" not in output.ptx and (template := _TEMPLATE_KERNEL.search(kept[name])):
+        raise _failure(output.log, kernel, lacking, declared=_DECLARED_KERNEL.findall(device_files[name]))
+    if kernel is None and ".entry" not in output.ptx and (template := _TEMPLATE_KERNEL.search(device_files[name])):
         raise _unnamed_template(template[1])
     compiled = from_log(architecture, output.ptx, output.cubin, choose_entry(output.ptx, output.entry), output.log)
-    overridden = set(re.findall(r'redefinition of macro "(\w+)"', output.log)) & set(params or ())
-    advice = "The source defines {0} itself, so that parameter has no effect. Put the definition in #ifndef {0}."
-    return msgspec.structs.replace(compiled, warnings=tuple(map(advice.format, sorted(overridden))))
+    return msgspec.structs.replace(compiled, warnings=_overridden_parameters(output.log, params))
+
+
+def _without_host_code(files: dict[str, str], kernel: str | None, params: Mapping[str, Value]) -> dict[str, str]:
+    """A made-up device declaration keeps whatever the kernel's template arguments and the parameters name."""
+    made_up_file = ""
+    declaration = f"__device__ {kernel} {' '.join(map(str, params.values()))};"
+    kept = device_code({**files, made_up_file: declaration})
+    del kept[made_up_file]
+    return kept
+
+
+def _overridden_parameters(log: str, params: Mapping[str, Value]) -> tuple[str, ...]:
+    redefined = set(re.findall(r'redefinition of macro "(\w+)"', log))
+    return tuple(
+        f"The source defines {name} itself, so that parameter has no effect. Put the definition in #ifndef {name}."
+        for name in sorted(redefined & params.keys())
+    )
 
 
 def _is_cuda_header(name: str) -> bool:

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-import msgspec
-
 from perfscope.collectors.source.counts import ExecutedWork
 from perfscope.collectors.source.job import Analysis, KernelLaunch
 from perfscope.core.gpu import PRECISIONS, Gpu
@@ -20,6 +18,7 @@ _WASTE: dict[str, Callable[[ExecutedWork], float]] = {
     "spills": lambda work: work.local_sectors,
     "tensor_cores_unused": lambda work: work.flops,
 }
+"""For each kind of finding, how much of it a source line has."""
 _NOTABLE_SHARE, _MOST_LINES = 0.1, 4
 
 
@@ -76,8 +75,7 @@ def run_of(name: str, launch: KernelLaunch, forecast: KernelForecast, gpu: Gpu) 
     """One launch of the kernel, with its counters."""
     analysis, timing, time_s = forecast.analysis, forecast.timing, forecast.time_s
     counted, occupancy = counters_of(forecast), analysis.occupancy
-    sides = (*(*launch.grid, 1, 1)[:3], *(*launch.block, 1, 1)[:3])
-    row = {"name": name, "time_s": time_s.value, **dict(zip(LAUNCH_SHAPE, sides, strict=True))}
+    row = {"name": name, "time_s": time_s.value, **dict(zip(LAUNCH_SHAPE, launch.sides, strict=True))}
     row |= {key: counted[key] for key in ("registers", "shared_bytes")}
     busy = {unit: min(busy_s / time_s.value, 1) for unit, busy_s in timing.busy_s.items()}
     tensor = analysis.counts.tensor_flops
@@ -92,12 +90,10 @@ def run_of(name: str, launch: KernelLaunch, forecast: KernelForecast, gpu: Gpu) 
         "occupancy": occupancy.fraction * min(max(timing.waves, 1 / occupancy.blocks_per_sm), 1),
         "occupancy_limit": occupancy.limit,
     }
-    ends = {"time_low_s": time_s.low, "time_high_s": time_s.high}
-    if forecast.energy_j and forecast.power_w:
-        ends |= dict(
-            zip(("energy_j", "energy_low_j", "energy_high_j"), msgspec.structs.astuple(forecast.energy_j), strict=True)
-        )
-        ends |= {"power_low_w": forecast.power_w.low, "power_high_w": forecast.power_w.high}
+    estimates = {"time_low_s": time_s.low, "time_high_s": time_s.high}
+    if (energy := forecast.energy_j) and (power := forecast.power_w):
+        estimates |= {"energy_j": energy.value, "energy_low_j": energy.low, "energy_high_j": energy.high}
+        estimates |= {"power_low_w": power.low, "power_high_w": power.high}
     info = RunInfo(
         origin="predicted",
         collectors=("source",),
@@ -109,7 +105,7 @@ def run_of(name: str, launch: KernelLaunch, forecast: KernelForecast, gpu: Gpu) 
         info=info,
         activities=table_from_rows("activities", [row]),
         counters=table_from_rows("counters", [counters | row]),
-        forecasts=table_from_rows("forecasts", [ends]),
+        forecasts=table_from_rows("forecasts", [estimates]),
     )
 
 

@@ -24,36 +24,43 @@ def forecast_launches(
     launches: Sequence[KernelLaunch], gpus: Sequence[Gpu], *, clock_hz: float | None = None, warm: bool = False
 ) -> list[list[KernelForecast | AnalysisFailure]]:
     """For each GPU, each launch's forecast or why it has none. Raises `UnavailableError` without NVRTC."""
-    started: list[tuple[Machine, Callable[[], list[Result]]] | AnalysisFailure] = []
-    for gpu in gpus:
-        try:
-            machine = Machine.of(gpu)
-            started.append((machine, analyse_all([Job(launch, machine.target) for launch in launches])))
-        except NotModelledError as error:
-            started.append(AnalysisFailure("not modelled", str(error)))
-    return [
-        [one] * len(launches) if isinstance(one, AnalysisFailure) else _timed(one[1](), one[0], clock_hz, warm)
-        for one in started
-    ]
+    # Every GPU's jobs begin before any is waited for, so that they run side by side.
+    started = [_start(launches, gpu, clock_hz, warm) for gpu in gpus]
+    return [wait() for wait in started]
+
+
+def _start(
+    launches: Sequence[KernelLaunch], gpu: Gpu, clock_hz: float | None, warm: bool
+) -> Callable[[], list[KernelForecast | AnalysisFailure]]:
+    """Begin analysing the launches for one GPU, and return a function that waits for their forecasts."""
+    try:
+        machine = Machine.of(gpu)
+    except NotModelledError as error:
+        failure = AnalysisFailure("not modelled", str(error))
+        return lambda: [failure] * len(launches)
+    wait_for_results = analyse_all([Job(launch, machine.target) for launch in launches])
+    return lambda: _timed(wait_for_results(), machine, clock_hz, warm)
 
 
 def _timed(
     results: Sequence[Result], machine: Machine, clock_hz: float | None, warm: bool
 ) -> list[KernelForecast | AnalysisFailure]:
-    results = [_checked(result, machine) for result in results]
+    results = [_checked_against_gpu(result, machine) for result in results]
     analyses = [result for result in results if isinstance(result, Analysis)]
     forecasts = iter(forecast_kernels(analyses, machine, clock_hz=clock_hz, warm=warm))
     return [result if isinstance(result, AnalysisFailure) else next(forecasts) for result in results]
 
 
-def _checked(result: Result, machine: Machine) -> Result:
+def _checked_against_gpu(result: Result, machine: Machine) -> Result:
+    """Refuse tensor instructions that the GPU has no rate for, and warn of a launch that outgrows its memory."""
     if isinstance(result, AnalysisFailure):
         return result
     try:
         tensor_cycles(result, machine)
     except NotModelledError as error:
         return AnalysisFailure("not modelled", str(error))
-    gpu, touched = machine.gpu, max(msgspec.structs.astuple(result.counts.footprint))
+    gpu, footprint = machine.gpu, result.counts.footprint
+    touched = max(footprint.read_bytes, footprint.written_bytes)
     if gpu.memory_bytes and touched > gpu.memory_bytes:
         warning = f"It touches at least {quantity(touched, 'B')}, more than {gpu.id} has. Check the launch's sizes."
         return msgspec.structs.replace(result, warnings=(*result.warnings, warning))

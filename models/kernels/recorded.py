@@ -24,6 +24,8 @@ _NO_ESTIMATE = (np.nan,) * 3
 
 @dataclass(frozen=True)
 class TimedKernel:
+    """A kernel's forecast, and the ``rows`` of the run's activities that launch it."""
+
     rows: Sequence[int]
     launch: KernelLaunch
     forecast: KernelForecast
@@ -80,17 +82,18 @@ def _preference(kernel: TimedKernel) -> tuple[bool, float]:
 
 
 def _with_work(run: Run, kernels: Sequence[TimedKernel]) -> Run:
+    """The run with each kernel's launch shape in its activities, and its FLOPs and bytes in its operators."""
     activities, operators = run.activities.copy(), run.operators.astype({"precision": object})
     for kernel in kernels:
         analysis, launch, rows = kernel.forecast.analysis, kernel.launch, list(kernel.rows)
         counts, resources = analysis.counts, analysis.resources
-        shape = (*(*launch.grid, 1, 1)[:3], *(*launch.block, 1, 1)[:3], resources.registers, resources.shared_bytes)
+        shape = (*launch.sides, resources.registers, resources.shared_bytes)
         for column, value in zip((*LAUNCH_SHAPE, "registers", "shared_bytes"), shape, strict=True):
             activities.loc[rows, column] = value
-        own = activities.operator[rows].to_numpy("int64")
-        products = max(counts.tensor_flops, key=counts.tensor_flops.__getitem__, default="")
+        operator_rows = activities.operator[rows].to_numpy("int64")
+        main_tensor_type = max(counts.tensor_flops, key=counts.tensor_flops.__getitem__, default="")
         is_double = counts.total.fp64_flops > counts.total.fp32_flops
-        operators.loc[own, "flops"] = counts.total.flops
-        operators.loc[own, "dram_bytes"] = counts.footprint.read_bytes + counts.footprint.written_bytes
-        operators.loc[own, "precision"] = _TENSOR_PIPES.get(products, "fp64" if is_double else "fp32")
+        operators.loc[operator_rows, "flops"] = counts.total.flops
+        operators.loc[operator_rows, "dram_bytes"] = counts.footprint.read_bytes + counts.footprint.written_bytes
+        operators.loc[operator_rows, "precision"] = _TENSOR_PIPES.get(main_tensor_type, "fp64" if is_double else "fp32")
     return replace(run, activities=activities, operators=make_table("operators", operators))

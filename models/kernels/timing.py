@@ -1,4 +1,9 @@
-"""A launch's time from its counts: each unit's busy time, the waits that warps cannot hide, and the waves."""
+"""A launch's time from its counts.
+
+1. Each unit (a pipe, L1, L2, DRAM) gets the cycles for which it would be busy if it worked alone.
+2. An average block gets its busy cycles and its waits. Warps and blocks on one SM hide each other's waits.
+3. The fullest SM runs its blocks in waves. That time overlaps with the busiest of the units that all SMs share.
+"""
 
 import math
 from dataclasses import dataclass
@@ -13,7 +18,12 @@ _ON_THE_ALU = 0.75
 """Of integer instructions. The rest are multiply-adds, which run on the FP32 pipe."""
 _DEPENDENT_CYCLES, _BRANCH_CYCLES, _BARRIER_CYCLES = 4, 8, 30
 """What a warp waits for a result, and what a branch and a barrier add."""
-_MOST_IN_FLIGHT, _TAKEN_REGISTERS, _FEW_REGISTERS = 32, 12, 32
+_MOST_IN_FLIGHT, _LEAST_IN_FLIGHT = 32, 4
+_OVERHEAD_REGISTERS, _REGISTERS_PER_LOAD = 12, 2
+_FEW_REGISTERS = 32
+"""A thread with no more than these waits in full for each result."""
+_IDLE_SMS_RATIO = 1.5
+"""The SMs are called idle if they have room for this many times the blocks in the time of the fullest."""
 _LIMITING_SHARE = 0.6
 """A unit that is less busy than this is not what limits the kernel."""
 _ATOMIC_CYCLES = 3
@@ -21,8 +31,9 @@ _ATOMIC_CYCLES = 3
 _CYCLES_PER_BLOCK = 1.2
 """The chip starts blocks one at a time."""
 _SM_SECTORS_PER_CYCLE = 1.5
+"""What an SM's port to L2 carries."""
 _CHIP_OVERLAP = 5
-"""What all SMs share has many customers, so it stays busier than an SM's own units."""
+"""The exponent of `_overlapped` for what all SMs share, which stays busier than an SM's own units."""
 _PIPE_SHARE, _NARROW_FP64_SHARE = 0.9, 0.85
 """What a kernel reaches of the peak of the tensor and FP64 pipes, and of an FP64 pipe of two lanes."""
 ARITHMETIC = ("issue", "fp32", "fp64", "fp16", "integer", "sfu", "tensor")
@@ -43,84 +54,120 @@ class Timing:
 def timing_of(
     analysis: Analysis, machine: Machine, clock_hz: float, constants: KernelConstants = FITTED, *, warm: bool = False
 ) -> Timing:
-    counts, sms, resident = analysis.counts, machine.target.sm_count, analysis.occupancy.blocks_per_sm
+    counts, sms, blocks_per_wave = analysis.counts, machine.target.sm_count, analysis.occupancy.blocks_per_sm
     traffic = traffic_of(analysis, machine, warm=warm)
     cycles = _busy_cycles(analysis, machine, traffic, clock_hz)
-    trip = _round_trip_cycles(analysis, machine, traffic, clock_hz)
-    block = _block_of(analysis, cycles, traffic, sms, trip, constants)
+    round_trip = _round_trip_cycles(analysis, machine, traffic, clock_hz)
+    block = _average_block(analysis, cycles, traffic, sms, round_trip, constants)
 
-    # The fullest SM sets the time.
-    most_blocks = math.ceil(counts.blocks / sms)
-    full, rest = divmod(most_blocks, resident)
-    in_an_sm = max(
-        full * block.wave_cycles(resident) + block.wave_cycles(rest),
-        counts.imbalance * block.wave_cycles(1),
-        counts.longest_warp_round_trips * trip + counts.longest_warp_instructions,
-    )
-    shared_by_all = max(cycles[unit] for unit in ("l2", "dram", "atomics", "blocks"))
-    time_s = LAUNCH_S + _overlapped(_CHIP_OVERLAP, in_an_sm, shared_by_all) / clock_hz
+    blocks_on_fullest_sm = math.ceil(counts.blocks / sms)
+    full_waves, in_last_wave = divmod(blocks_on_fullest_sm, blocks_per_wave)
+    all_waves = full_waves * block.wave_cycles(blocks_per_wave) + block.wave_cycles(in_last_wave)
+    longest_block = counts.imbalance * block.wave_cycles(1)
+    longest_warp = counts.longest_warp_round_trips * round_trip + counts.longest_warp_instructions
+    sm_cycles = max(all_waves, longest_block, longest_warp)
+    chip_cycles = max(cycles[unit] for unit in ("l2", "dram", "atomics", "blocks"))
+    time_s = LAUNCH_S + _overlapped(_CHIP_OVERLAP, sm_cycles, chip_cycles) / clock_hz
 
     busy_s = {unit: busy / clock_hz for unit, busy in cycles.items()}
-    bound = max(busy_s, key=busy_s.__getitem__)
+    leaves_sms_idle = blocks_on_fullest_sm * sms > _IDLE_SMS_RATIO * counts.blocks
+    return Timing(
+        time_s=time_s,
+        clock_hz=clock_hz,
+        busy_s=busy_s,
+        bound=_bound(time_s, busy_s, leaves_sms_idle),
+        waves=counts.blocks / (sms * blocks_per_wave),
+        traffic=traffic,
+    )
+
+
+def _bound(time_s: float, busy_s: dict[str, float], leaves_sms_idle: bool) -> str:
     if time_s < 2 * LAUNCH_S:
-        bound = "launch"
-    elif busy_s[bound] < _LIMITING_SHARE * (time_s - LAUNCH_S):
-        bound = "idle SMs" if most_blocks * sms > 1.5 * counts.blocks else "latency"
-    waves = counts.blocks / (sms * resident)
-    return Timing(time_s=time_s, clock_hz=clock_hz, busy_s=busy_s, bound=bound, waves=waves, traffic=traffic)
+        return "launch"
+    busiest = max(busy_s, key=busy_s.__getitem__)
+    if busy_s[busiest] >= _LIMITING_SHARE * (time_s - LAUNCH_S):
+        return busiest
+    return "idle SMs" if leaves_sms_idle else "latency"
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Block:
-    """The cycles in the life of an average block."""
-
+class _AverageBlock:
     warps: int
-    busy: float
+    busy_cycles: float
     """For which each warp holds the SM's units."""
-    waiting: float
+    waiting_cycles: float
     """For which each warp waits besides, while any other warp can run."""
-    stalled: float
+    stalled_cycles: float
     """For which all its warps wait together, so that only other blocks can run."""
     overlap: float
 
     def wave_cycles(self, blocks: int) -> float:
-        """For so many blocks that share an SM."""
+        """The time that this many blocks take if they share an SM."""
         if not blocks:
             return 0
-        return _sharing(self.overlap, self._running(blocks), self._running(1), self.stalled)
+        return _with_waits_hidden(
+            self.overlap, all_busy=self._unstalled(blocks), one_busy=self._unstalled(1), waiting=self.stalled_cycles
+        )
 
-    def _running(self, blocks: int) -> float:
-        return _sharing(self.overlap, blocks * self.warps * self.busy, self.busy, self.waiting)
+    def _unstalled(self, blocks: int) -> float:
+        all_busy = blocks * self.warps * self.busy_cycles
+        return _with_waits_hidden(self.overlap, all_busy, one_busy=self.busy_cycles, waiting=self.waiting_cycles)
 
 
-def _block_of(
-    analysis: Analysis, cycles: dict[str, float], traffic: Traffic, sms: int, trip: float, constants: KernelConstants
-) -> _Block:
-    counts, work, warps = analysis.counts, analysis.counts.total, analysis.occupancy.warps_per_block
-    registers, per_warp = analysis.resources.registers, sms / counts.warps
-    port = traffic.l2_sectors / sms / _SM_SECTORS_PER_CYCLE
-    busy = _overlapped(constants.overlap, max(cycles[unit] for unit in ARITHMETIC), max(cycles["l1"], port))
+def _average_block(
+    analysis: Analysis,
+    cycles: dict[str, float],
+    traffic: Traffic,
+    sms: int,
+    round_trip: float,
+    constants: KernelConstants,
+) -> _AverageBlock:
+    """``cycles`` are each unit's busy cycles in an SM, and ``round_trip`` those of one wait for global memory."""
+    counts, warps = analysis.counts, analysis.occupancy.warps_per_block
+    warps_share_of_sm = sms / counts.warps
+    l2_port = traffic.l2_sectors / sms / _SM_SECTORS_PER_CYCLE
+    sm_busy = _overlapped(constants.overlap, max(cycles[unit] for unit in ARITHMETIC), max(cycles["l1"], l2_port))
 
-    # Loads in flight need registers, so a thread with few makes more trips than its PTX shows.
-    in_flight = min(work.global_load_requests / max(work.global_round_trips, 1), _MOST_IN_FLIGHT)
-    trips = work.global_round_trips / counts.warps * max(in_flight / max((registers - _TAKEN_REGISTERS) / 2, 4), 1)
-    barriers = work.barriers / counts.warps
+    # A wait for global memory that ends at a barrier stalls the whole block. Any other holds up only its own warp.
+    round_trips, barriers = _round_trips_per_warp(analysis), counts.total.barriers / counts.warps
+    stalling_trips, own_trips = min(round_trips, barriers), max(round_trips - barriers, 0)
+    turnover = constants.turnover_cycles + constants.warp_start_cycles * warps
+    return _AverageBlock(
+        warps=warps,
+        busy_cycles=sm_busy * warps_share_of_sm,
+        waiting_cycles=_waits_within_sm(analysis, cycles, warps_share_of_sm) + own_trips * round_trip,
+        stalled_cycles=stalling_trips * round_trip + barriers * _BARRIER_CYCLES + turnover,
+        overlap=constants.overlap,
+    )
 
-    # A block lasts as long as its longest warp, which has one scheduler's pipes. With many registers it has many
-    # independent results, so it waits less between instructions.
+
+def _round_trips_per_warp(analysis: Analysis) -> float:
+    """Loads in flight need registers, so a thread with few makes more trips than its PTX shows."""
+    work = analysis.counts.total
+    wanted_in_flight = min(work.global_load_requests / max(work.global_round_trips, 1), _MOST_IN_FLIGHT)
+    room_in_flight = max((analysis.resources.registers - _OVERHEAD_REGISTERS) / _REGISTERS_PER_LOAD, _LEAST_IN_FLIGHT)
+    return work.global_round_trips / analysis.counts.warps * max(wanted_in_flight / room_in_flight, 1)
+
+
+def _waits_within_sm(analysis: Analysis, cycles: dict[str, float], warps_share_of_sm: float) -> float:
+    """The cycles that a block's longest warp waits for results, branches and shared memory."""
+    counts, work = analysis.counts, analysis.counts.total
     instructions = max(counts.longest_warp_instructions / counts.imbalance, work.instructions / counts.warps)
-    longest = instructions * counts.warps / max(work.instructions, 1)
-    gap = _DEPENDENT_CYCLES * min(_FEW_REGISTERS / max(registers, 1), 1)
-    own_pipes = (SCHEDULERS - 1) * per_warp * max(cycles[unit] for unit in ARITHMETIC if unit != "fp64")
+    longest_over_average = instructions * counts.warps / max(work.instructions, 1)
+
+    # With many registers a warp has many independent results, so it waits less between instructions.
+    cycles_per_result = _DEPENDENT_CYCLES * min(_FEW_REGISTERS / max(analysis.resources.registers, 1), 1)
+    # It has only one scheduler's pipes, though its busy time counts on those of all. FP64 is shared by the SM.
+    busiest_pipe = max(cycles[unit] for unit in ARITHMETIC if unit != "fp64")
+    for_own_pipes = (SCHEDULERS - 1) * warps_share_of_sm * busiest_pipe
+    for_results = max(instructions * cycles_per_result, for_own_pipes)
+    for_branches = longest_over_average * work.branches / counts.warps * _BRANCH_CYCLES
+
     # Even if few warps read shared memory between two barriers, the others wait for them.
     shared_trips = work.shared_round_trips / counts.warps
-    shared_trips = max(longest * shared_trips, min(barriers, warps * shared_trips))
-    waiting = max(instructions * gap, own_pipes) + longest * work.branches / counts.warps * _BRANCH_CYCLES
-    waiting += shared_trips * L1_CYCLES + max(trips - barriers, 0) * trip
-
-    turnover = constants.turnover_cycles + constants.warp_start_cycles * warps
-    stalled = min(trips, barriers) * trip + barriers * _BARRIER_CYCLES + turnover
-    return _Block(warps=warps, busy=busy * per_warp, waiting=waiting, stalled=stalled, overlap=constants.overlap)
+    trips_of_any_warp = min(work.barriers / counts.warps, analysis.occupancy.warps_per_block * shared_trips)
+    for_shared = max(longest_over_average * shared_trips, trips_of_any_warp) * L1_CYCLES
+    return for_results + for_branches + for_shared
 
 
 def tensor_cycles(analysis: Analysis, machine: Machine) -> float:
@@ -130,11 +177,12 @@ def tensor_cycles(analysis: Analysis, machine: Machine) -> float:
 
 
 def _busy_cycles(analysis: Analysis, machine: Machine, traffic: Traffic, clock_hz: float) -> dict[str, float]:
+    """The cycles that each unit would need alone, with the work spread evenly over the SMs."""
     counts, work, spills = analysis.counts, analysis.counts.total, traffic.spill_requests
     tensor = tensor_cycles(analysis, machine)
     wavefronts = work.l1_wavefronts + work.shared_wavefronts + work.shuffles + spills
     fp64_share = _PIPE_SHARE if machine.fp64_rate > 0.5 else _NARROW_FP64_SHARE
-    in_each_sm = {
+    summed_over_sms = {
         "issue": (work.instructions + spills) / SCHEDULERS,
         "fp32": (work.fp32_instructions + (1 - _ON_THE_ALU) * work.integer_instructions) / machine.fp32_rate,
         "fp64": work.fp64_instructions / machine.fp64_rate / fp64_share,
@@ -145,9 +193,9 @@ def _busy_cycles(analysis: Analysis, machine: Machine, traffic: Traffic, clock_h
         "l1": max((work.memory_instructions + spills) / machine.memory_rate, wavefronts, work.constant_requests),
     }
     return {
-        **{unit: cycles / machine.target.sm_count for unit, cycles in in_each_sm.items()},
-        "l2": traffic.l2_turns / machine.l2_sectors_per_cycle,
-        "dram": traffic.dram_turns_bytes / machine.dram_bytes_per_s * clock_hz,
+        **{unit: cycles / machine.target.sm_count for unit, cycles in summed_over_sms.items()},
+        "l2": traffic.l2_cost_sectors / machine.l2_sectors_per_cycle,
+        "dram": traffic.dram_cost_bytes / machine.dram_bytes_per_s * clock_hz,
         "atomics": counts.hottest_atomic * _ATOMIC_CYCLES,
         "blocks": counts.blocks * _CYCLES_PER_BLOCK,
     }
@@ -156,15 +204,20 @@ def _busy_cycles(analysis: Analysis, machine: Machine, traffic: Traffic, clock_h
 def _round_trip_cycles(analysis: Analysis, machine: Machine, traffic: Traffic, clock_hz: float) -> float:
     """A wait lasts as long as its slowest sector."""
     trips = max(analysis.counts.total.global_round_trips, 1)
-    to_l2 = min(traffic.l2_read_sectors / trips, 1)
-    to_dram = min(traffic.dram_read_bytes / SECTOR / trips, 1)
-    return L1_CYCLES + to_l2 * (machine.l2_cycles - L1_CYCLES) + to_dram * DRAM_S * clock_hz
+    share_to_l2 = min(traffic.l2_read_sectors / trips, 1)
+    share_to_dram = min(traffic.dram_read_bytes / SECTOR / trips, 1)
+    return L1_CYCLES + share_to_l2 * (machine.l2_cycles - L1_CYCLES) + share_to_dram * DRAM_S * clock_hz
 
 
-def _sharing(power: float, all_busy: float, one_busy: float, waiting: float) -> float:
-    """Several customers of one unit. Alone, each takes its busy time and its waits; many hide each other's waits."""
-    return math.pow(max(all_busy**power + (one_busy + waiting) ** power - one_busy**power, 0), 1 / power)
+def _with_waits_hidden(exponent: float, all_busy: float, one_busy: float, waiting: float) -> float:
+    """The time for warps or blocks that share a unit.
+
+    One alone takes its busy time and its waits. Many hide each other's waits, so they take nearly ``all_busy``.
+    """
+    total = all_busy**exponent + (one_busy + waiting) ** exponent - one_busy**exponent
+    return math.pow(max(total, 0), 1 / exponent)
 
 
-def _overlapped(power: float, *times: float) -> float:
-    return math.pow(sum(time**power for time in times), 1 / power)
+def _overlapped(exponent: float, *times: float) -> float:
+    """Between the sum of the times, for an exponent of 1, and the longest alone, for a large one."""
+    return math.pow(sum(time**exponent for time in times), 1 / exponent)

@@ -1,13 +1,20 @@
-"""What a launch's accesses leave for L2 and DRAM to serve, from its footprints and the caches' sizes."""
+"""What a launch's accesses leave for L2 and DRAM to serve, from its footprints and the caches' sizes.
 
+No cache is simulated. Each level must fetch the distinct bytes once, and fetches a share of the repeats too, which
+grows with the bytes that it would have to hold between one use and the next.
+"""
+
+import math
 from dataclasses import dataclass
 
-from perfscope.collectors.source.counts import MOST_PASSES
+from perfscope.collectors.source.counts import MOST_PASSES, Counts
 from perfscope.collectors.source.job import Analysis
 from perfscope.collectors.source.occupancy import WARP
 from perfscope.models.kernels.machine import SECTOR, Machine
 
 _LINE_SECTORS = 4
+_LEAST_L1_BYTES = 16 << 10
+_REGISTER_BYTES = 4
 _TURNAROUND = 0.14
 """What a byte written costs DRAM besides, where it has to turn from reading."""
 _EXTRA_STORE_LINE = 2.4
@@ -21,57 +28,78 @@ class Traffic:
     spill_requests: float
     l2_read_sectors: float
     l2_sectors: float
-    l2_turns: float
-    """The same, with scattered stores and atomics at what they cost."""
+    l2_cost_sectors: float
+    """``l2_sectors``, with scattered stores and atomics counted at what they cost in time."""
     dram_read_bytes: float
     dram_bytes: float
-    dram_turns_bytes: float
-    """The same, with what mixing reads and writes costs."""
+    dram_cost_bytes: float
+    """``dram_bytes``, and the time lost in turning between reads and writes, as bytes."""
 
 
 def traffic_of(analysis: Analysis, machine: Machine, *, warm: bool = False) -> Traffic:
     """With ``warm``, data that fits in L2 is there already."""
     counts, work, occupancy = analysis.counts, analysis.counts.total, analysis.occupancy
-    resident = min(occupancy.blocks_per_sm, -(-counts.blocks // machine.target.sm_count))
-    warps = resident * occupancy.warps_per_block
-    l1_bytes = max(machine.l1_and_shared_bytes - occupancy.blocks_per_sm * occupancy.shared_bytes, 16 << 10)
+    resident_blocks = min(occupancy.blocks_per_sm, math.ceil(counts.blocks / machine.target.sm_count))
+    resident_warps = resident_blocks * occupancy.warps_per_block
+    l1_bytes = max(machine.l1_and_shared_bytes - occupancy.blocks_per_sm * occupancy.shared_bytes, _LEAST_L1_BYTES)
 
-    asked = work.global_load_sectors
-    once = min(counts.blocks * counts.block_footprint.read_bytes / SECTOR, asked)
-    reuse = work.global_load_ideal_sectors / once if once else 1
-    held = resident * counts.block_footprint.read_bytes
-    # A reduction between two readings of a row, as in a softmax, keeps them a whole footprint apart.
-    passes = reuse if 1 < reuse <= MOST_PASSES and work.barriers + work.shuffles else 1
-    # Otherwise, reuse needs only that L1 keep the lines that the warps are reading at the moment.
-    current = warps * work.global_load_lines / max(work.global_load_requests, 1) * _LINE_SECTORS * SECTOR
-    reads = once * (1 + (min(max(reuse, 1), 2) - 1 if passes == 1 else passes - 1) * _missed(held, l1_bytes))
-    reads += (asked - reads) * _missed(min(current, _LINE_SECTORS * held), l1_bytes)
-
+    reads, passes = _reads_missing_l1(counts, resident_blocks, resident_warps, l1_bytes)
     spills = _spill_requests(analysis)
-    local = work.local_sectors + spills * _LINE_SECTORS
-    local *= _missed(warps * WARP * analysis.resources.stack_bytes, l1_bytes)
+    stacks_bytes = resident_warps * WARP * analysis.resources.stack_bytes
+    local = (work.local_sectors + spills * _LINE_SECTORS) * _missed(stacks_bytes, l1_bytes)
     stores = (work.global_store_sectors + work.global_store_ideal_sectors) / 2
-    scattered = max(work.global_store_lines - work.global_store_ideal_sectors / _LINE_SECTORS, 0)
+    extra_store_lines = max(work.global_store_lines - work.global_store_ideal_sectors / _LINE_SECTORS, 0)
     atomics = work.global_atomic_sectors
     l2_sectors = reads + stores + atomics + local
 
-    whole, wave = counts.footprint, counts.wave_footprint
-    waves = max(counts.blocks / counts.wave_blocks, 1)
-    between_waves = _missed(wave.read_bytes + wave.written_bytes, machine.l2_bytes)
-    # Warps that share a small vector make no second pass over the matrix beside it.
-    each_wave = min(waves * wave.read_bytes * min(passes, counts.wave_passes), SECTOR * (reads + atomics))
-    dram_read = whole.read_bytes + max(each_wave - whole.read_bytes, 0) * between_waves
-    written = whole.written_bytes + max(waves * wave.written_bytes - whole.written_bytes, 0) * between_waves
-    outside = _missed(whole.read_bytes + whole.written_bytes, machine.l2_bytes) if warm else 1
+    dram_read, dram_written = _missing_l2(counts, machine, passes, l2_read_bytes=SECTOR * (reads + atomics))
+    footprint_bytes = counts.footprint.read_bytes + counts.footprint.written_bytes
+    not_cached = _missed(footprint_bytes, machine.l2_bytes) if warm else 1
     return Traffic(
         spill_requests=spills,
         l2_read_sectors=reads,
         l2_sectors=l2_sectors,
-        l2_turns=l2_sectors + atomics + _EXTRA_STORE_LINE * scattered,
-        dram_read_bytes=outside * dram_read,
-        dram_bytes=outside * (dram_read + written),
-        dram_turns_bytes=outside * (dram_read + written + _TURNAROUND * min(dram_read, written)),
+        l2_cost_sectors=l2_sectors + atomics + _EXTRA_STORE_LINE * extra_store_lines,
+        dram_read_bytes=not_cached * dram_read,
+        dram_bytes=not_cached * (dram_read + dram_written),
+        dram_cost_bytes=not_cached * (dram_read + dram_written + _TURNAROUND * min(dram_read, dram_written)),
     )
+
+
+def _reads_missing_l1(counts: Counts, blocks: int, warps: int, l1_bytes: float) -> tuple[float, float]:
+    """The sectors that loads ask of L2, and how many separate passes a block makes over its data.
+
+    So many ``blocks`` and ``warps`` share an L1.
+    """
+    work = counts.total
+    asked = work.global_load_sectors
+    compulsory = min(counts.blocks * counts.block_footprint.read_bytes / SECTOR, asked)
+    reads_per_byte = work.global_load_ideal_sectors / compulsory if compulsory else 1
+
+    # A reduction between two readings of a row, as in a softmax, keeps them a whole footprint apart.
+    reduces = bool(work.barriers + work.shuffles)
+    has_separate_passes = reduces and 1 < reads_per_byte <= MOST_PASSES
+    passes = reads_per_byte if has_separate_passes else 1
+    distant_rereads = (passes if has_separate_passes else min(max(reads_per_byte, 1), 2)) - 1
+    footprints_bytes = blocks * counts.block_footprint.read_bytes
+    reads = compulsory * (1 + distant_rereads * _missed(footprints_bytes, l1_bytes))
+
+    # All other reuse needs only that L1 keep the lines that the warps are reading at the moment.
+    open_lines = warps * work.global_load_lines / max(work.global_load_requests, 1)
+    open_bytes = min(open_lines * _LINE_SECTORS * SECTOR, _LINE_SECTORS * footprints_bytes)
+    return reads + (asked - reads) * _missed(open_bytes, l1_bytes), passes
+
+
+def _missing_l2(counts: Counts, machine: Machine, passes: float, l2_read_bytes: float) -> tuple[float, float]:
+    """The bytes read from DRAM and written to it: the footprint, and what L2 loses from one wave to the next."""
+    launch, wave = counts.footprint, counts.wave_footprint
+    waves = max(counts.blocks / counts.wave_blocks, 1)
+    lost_share = _missed(wave.read_bytes + wave.written_bytes, machine.l2_bytes)
+    # Warps that share a small vector make no second pass over the matrix beside it.
+    passes = min(passes, counts.wave_passes)
+    read_again = max(min(waves * wave.read_bytes * passes, l2_read_bytes) - launch.read_bytes, 0)
+    written_again = max(waves * wave.written_bytes - launch.written_bytes, 0)
+    return launch.read_bytes + read_again * lost_share, launch.written_bytes + written_again * lost_share
 
 
 def _missed(working_bytes: float, cache_bytes: float) -> float:
@@ -83,4 +111,4 @@ def _spill_requests(analysis: Analysis) -> float:
     """The compiler does not say where it spills, so each spill runs as often as an average instruction."""
     resources, counts = analysis.resources, analysis.counts
     runs = max(counts.total.instructions / max(resources.static_instructions, 1), counts.warps)
-    return runs * (resources.spill_load_bytes + resources.spill_store_bytes) / 4
+    return runs * (resources.spill_load_bytes + resources.spill_store_bytes) / _REGISTER_BYTES

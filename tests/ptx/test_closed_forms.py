@@ -167,7 +167,6 @@ def test_half_precision():
 def test_atomics():
     one, many = (launch("sum_atomic", 1000, 128, P, P, bins) for bins in (1, 64))
     assert (one.hottest_atomic, many.hottest_atomic) == (128_000, 2000)
-    assert per_warp(one, "atomic_conflicts") + per_warp(many, "atomic_conflicts") == (31, 0)
     assert launch("count_atomic", 1000, 128, P).total.global_atomic_operations == 4000
 
 

@@ -49,7 +49,7 @@ COUNTERS = [
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case[0])
 def test_sample_agrees_with_the_whole(case):
     sample, whole = launch(*case), launch(*case, exhaustive=True, max_steps=10**7)
-    assert whole.exhaustive
+    assert not any(doubt.kind == "sample" for doubt in whole.doubts)
     for name in COUNTERS:
         assert getattr(sample.total, name) == pytest.approx(getattr(whole.total, name), rel=0.02), name
     assert sample.footprint.read_bytes == pytest.approx(whole.footprint.read_bytes, rel=0.03)

@@ -1,7 +1,7 @@
 """What one memory request costs a warp, from its lanes' addresses.
 
 In global memory the cost is the distinct sectors and lines. In shared memory it is the wavefronts that bank conflicts
-need. For an atomic it is also the turns that lanes take on one address.
+need.
 """
 
 from typing import NamedTuple
@@ -30,8 +30,6 @@ class RequestCost(NamedTuple):
     lanes: Array
     addresses: Array
     """Distinct ones."""
-    turns: Array
-    """Lanes on the most wanted address."""
     sectors: Array
     ideal_sectors: Array
     lines: Array
@@ -81,10 +79,7 @@ def _cost_of_rows(rows: Array, width: int, can_pair: bool, broadcasts: bool) -> 
     """Each row holds the addresses of one warp."""
     ordered = np.sort(rows, axis=1)
     active = ordered != _INACTIVE
-    is_new_address = _first_of_each(ordered, active)
-    addresses = is_new_address.sum(1)
-    first_with_same_address = np.maximum.accumulate(is_new_address * _LANES, axis=1)
-    place_in_queue = _LANES + 1 - first_with_same_address
+    addresses = _first_of_each(ordered, active).sum(1)
     lines = _first_of_each(ordered // LINE_BYTES, active).sum(1)
 
     # A wavefront carries 128 bytes, so wide accesses go in phases, by halves or quarters of the warp.
@@ -97,7 +92,6 @@ def _cost_of_rows(rows: Array, width: int, can_pair: bool, broadcasts: bool) -> 
         requests=active[:, 0].astype(int),
         lanes=active.sum(1),
         addresses=addresses,
-        turns=(place_in_queue * active).max(1),
         sectors=_first_of_each(ordered // SECTOR_BYTES, active).sum(1),
         ideal_sectors=ceil_div(addresses * width, SECTOR_BYTES),
         lines=lines,

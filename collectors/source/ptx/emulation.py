@@ -79,8 +79,9 @@ def emulate(
 ) -> Counts:
     """Count what a launch executes. ``kernel`` is the name in the PTX, or None where there is only one.
 
-    ``wave_blocks`` is how many blocks the GPU runs at once. ``exhaustive`` runs every block and iteration, which suits
-    only small launches. Raises ``InputError`` for bad PTX or arguments, and ``NotModelledError`` to abstain.
+    ``wave_blocks`` is how many blocks the GPU runs at once. ``exhaustive`` runs every block and iteration: it is the
+    reference for sampling, on small launches. Raises ``InputError`` for bad PTX or arguments, and
+    ``NotModelledError`` to abstain.
     """
     module = parse(ptx)
     entry = _entry(module, kernel)
@@ -160,5 +161,4 @@ def _counts(program: PtxProgram, run: _SampleRun, wave_blocks: int) -> Counts:
         longest_warp_instructions=float(totals.warp_instructions.max()),
         longest_warp_round_trips=float(totals.warp_round_trips.max()),
         doubts=find_doubts(interpreter, totals, touched.estimated),
-        exhaustive=sample.complete and not interpreter.skipped,
     )

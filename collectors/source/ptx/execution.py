@@ -161,9 +161,9 @@ def _hash32(seed: Array) -> Array:
 def _plausible(bits: Array, dtype: np.dtype[Any], register: str, program: PtxProgram) -> Array:
     """32 random bits as a value that suits a register: a predicate, a fraction, a pointer or an index."""
     if dtype.kind == "b":
-        return np.asarray(bits < 2**31)
+        return bits < 2**31
     if dtype.kind == "f":
-        return np.asarray(bits / 2**32, dtype)
+        return (bits / 2**32).astype(dtype)
     if any(user.op == "cvta" for user in program.flow.uses[register]):
-        return (bits % _MADE_UP_POINTERS * _POINTER_SPACING).astype(dtype)
+        return np.asarray(bits % _MADE_UP_POINTERS * _POINTER_SPACING, dtype)
     return (bits if dtype.itemsize < 4 else bits % program.launch.index_range).astype(dtype)

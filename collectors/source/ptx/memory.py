@@ -153,7 +153,6 @@ def _counts_of(access: MemoryAccess, space: str, cost: RequestCost) -> dict[str,
     wavefronts, operations = cost.bank_wavefronts, cost.lanes
     if kind == "atomic":
         is_one_operation = (cost.addresses == 1) & _is_aggregated(access)
-        counts["atomic_conflicts"] = np.where(is_one_operation, 0, cost.turns - cost.requests)
         wavefronts, operations = np.where(is_one_operation, 1, wavefronts), np.where(is_one_operation, 1, operations)
     if space == "shared":
         return counts | {"shared_wavefronts": wavefronts, "shared_ideal_wavefronts": cost.ideal_wavefronts}
