@@ -2,10 +2,8 @@
 
 from collections.abc import Callable
 
-import msgspec
-
-from perfscope.collectors.source.counts import Work
-from perfscope.collectors.source.job import Analysis, Launch
+from perfscope.collectors.source.counts import ExecutedWork
+from perfscope.collectors.source.job import Analysis, KernelLaunch
 from perfscope.core.gpu import PRECISIONS, Gpu
 from perfscope.core.run import Device, Run, RunInfo
 from perfscope.core.tables import LAUNCH_SHAPE, SCHEMA, table_from_rows
@@ -13,13 +11,14 @@ from perfscope.models.kernels.forecast import KernelForecast
 from perfscope.models.kernels.machine import SECTOR
 from perfscope.models.kernels.timing import ARITHMETIC
 
-_WASTE: dict[str, Callable[[Work], float]] = {
+_WASTE: dict[str, Callable[[ExecutedWork], float]] = {
     "uncoalesced_access": lambda work: _sectors(work) - _ideal_sectors(work),
     "bank_conflicts": lambda work: work.shared_wavefronts - work.shared_ideal_wavefronts,
     "fp64": lambda work: work.fp64_instructions,
     "spills": lambda work: work.local_sectors,
     "tensor_cores_unused": lambda work: work.flops,
 }
+"""For each kind of finding, how much of it a source line has."""
 _NOTABLE_SHARE, _MOST_LINES = 0.1, 4
 
 
@@ -72,12 +71,11 @@ def doubts_of(analysis: Analysis) -> list[str]:
     return list(dict.fromkeys([*analysis.warnings, *doubts]))
 
 
-def run_of(name: str, launch: Launch, forecast: KernelForecast, gpu: Gpu) -> Run:
+def run_of(name: str, launch: KernelLaunch, forecast: KernelForecast, gpu: Gpu) -> Run:
     """One launch of the kernel, with its counters."""
     analysis, timing, time_s = forecast.analysis, forecast.timing, forecast.time_s
     counted, occupancy = counters_of(forecast), analysis.occupancy
-    sides = (*(*launch.grid, 1, 1)[:3], *(*launch.block, 1, 1)[:3])
-    row = {"name": name, "time_s": time_s.value, **dict(zip(LAUNCH_SHAPE, sides, strict=True))}
+    row = {"name": name, "time_s": time_s.value, **dict(zip(LAUNCH_SHAPE, launch.sides, strict=True))}
     row |= {key: counted[key] for key in ("registers", "shared_bytes")}
     busy = {unit: min(busy_s / time_s.value, 1) for unit, busy_s in timing.busy_s.items()}
     tensor = analysis.counts.tensor_flops
@@ -92,12 +90,10 @@ def run_of(name: str, launch: Launch, forecast: KernelForecast, gpu: Gpu) -> Run
         "occupancy": occupancy.fraction * min(max(timing.waves, 1 / occupancy.blocks_per_sm), 1),
         "occupancy_limit": occupancy.limit,
     }
-    ends = {"time_low_s": time_s.low, "time_high_s": time_s.high}
-    if forecast.energy_j and forecast.power_w:
-        ends |= dict(
-            zip(("energy_j", "energy_low_j", "energy_high_j"), msgspec.structs.astuple(forecast.energy_j), strict=True)
-        )
-        ends |= {"power_low_w": forecast.power_w.low, "power_high_w": forecast.power_w.high}
+    estimates = {"time_low_s": time_s.low, "time_high_s": time_s.high}
+    if (energy := forecast.energy_j) and (power := forecast.power_w):
+        estimates |= {"energy_j": energy.value, "energy_low_j": energy.low, "energy_high_j": energy.high}
+        estimates |= {"power_low_w": power.low, "power_high_w": power.high}
     info = RunInfo(
         origin="predicted",
         collectors=("source",),
@@ -109,13 +105,13 @@ def run_of(name: str, launch: Launch, forecast: KernelForecast, gpu: Gpu) -> Run
         info=info,
         activities=table_from_rows("activities", [row]),
         counters=table_from_rows("counters", [counters | row]),
-        forecasts=table_from_rows("forecasts", [ends]),
+        forecasts=table_from_rows("forecasts", [estimates]),
     )
 
 
-def _sectors(work: Work) -> float:
+def _sectors(work: ExecutedWork) -> float:
     return work.global_load_sectors + work.global_store_sectors
 
 
-def _ideal_sectors(work: Work) -> float:
+def _ideal_sectors(work: ExecutedWork) -> float:
     return work.global_load_ideal_sectors + work.global_store_ideal_sectors

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import msgspec
 import numpy as np
 
-from perfscope.collectors.source.job import Failure, Launch
+from perfscope.collectors.source.job import AnalysisFailure, KernelLaunch
 from perfscope.collectors.virtual.compiled_launches import RecordedKernel
 from perfscope.core.errors import UnavailableError
 from perfscope.core.gpu import Gpu
@@ -24,8 +24,10 @@ _NO_ESTIMATE = (np.nan,) * 3
 
 @dataclass(frozen=True)
 class TimedKernel:
+    """A kernel's forecast, and the ``rows`` of the run's activities that launch it."""
+
     rows: Sequence[int]
-    launch: Launch
+    launch: KernelLaunch
     forecast: KernelForecast
 
     @property
@@ -48,7 +50,7 @@ def analyse_kernels(run: Run, kernels: Sequence[RecordedKernel], gpu: Gpu) -> tu
         if choices:
             timed.append(min(choices, key=_preference))
         else:
-            refused[kernel.name] = next(result.reason for result in results if isinstance(result, Failure))
+            refused[kernel.name] = next(result.reason for result in results if isinstance(result, AnalysisFailure))
     warnings = [
         f"{name} is timed by its tensors' bytes, since its code was not analysed: {reason.rstrip('.')}."
         for name, reason in refused.items()
@@ -59,15 +61,17 @@ def analyse_kernels(run: Run, kernels: Sequence[RecordedKernel], gpu: Gpu) -> tu
 
 def _analysed(
     kernels: Sequence[RecordedKernel], gpu: Gpu
-) -> Iterator[tuple[RecordedKernel, list[KernelForecast | Failure]]]:
+) -> Iterator[tuple[RecordedKernel, list[KernelForecast | AnalysisFailure]]]:
     """Those that ran most often come first, in case there are too many."""
     ordered = sorted(kernels, key=lambda kernel: -len(kernel.rows))
     launches = [launch for kernel in ordered for launch in kernel.choices][:MOST_ANALYSED]
-    rest = Failure("limit", f"the program has over {MOST_ANALYSED} different launches, and this is among the rarest")
+    rest = AnalysisFailure(
+        "limit", f"the program has over {MOST_ANALYSED} different launches, and this is among the rarest"
+    )
     try:
         results = iter(forecast_launches(launches, [gpu])[0] if launches else [])
     except UnavailableError as error:
-        results, rest = iter([]), Failure("unavailable", str(error))
+        results, rest = iter([]), AnalysisFailure("unavailable", str(error))
     for kernel in ordered:
         yield kernel, [next(results, rest) for _ in kernel.choices]
 
@@ -78,17 +82,18 @@ def _preference(kernel: TimedKernel) -> tuple[bool, float]:
 
 
 def _with_work(run: Run, kernels: Sequence[TimedKernel]) -> Run:
+    """The run with each kernel's launch shape in its activities, and its FLOPs and bytes in its operators."""
     activities, operators = run.activities.copy(), run.operators.astype({"precision": object})
     for kernel in kernels:
         analysis, launch, rows = kernel.forecast.analysis, kernel.launch, list(kernel.rows)
         counts, resources = analysis.counts, analysis.resources
-        shape = (*(*launch.grid, 1, 1)[:3], *(*launch.block, 1, 1)[:3], resources.registers, resources.shared_bytes)
+        shape = (*launch.sides, resources.registers, resources.shared_bytes)
         for column, value in zip((*LAUNCH_SHAPE, "registers", "shared_bytes"), shape, strict=True):
             activities.loc[rows, column] = value
-        own = activities.operator[rows].to_numpy("int64")
-        products = max(counts.tensor_flops, key=counts.tensor_flops.__getitem__, default="")
+        operator_rows = activities.operator[rows].to_numpy("int64")
+        main_tensor_type = max(counts.tensor_flops, key=counts.tensor_flops.__getitem__, default="")
         is_double = counts.total.fp64_flops > counts.total.fp32_flops
-        operators.loc[own, "flops"] = counts.total.flops
-        operators.loc[own, "dram_bytes"] = counts.footprint.read_bytes + counts.footprint.written_bytes
-        operators.loc[own, "precision"] = _TENSOR_PIPES.get(products, "fp64" if is_double else "fp32")
+        operators.loc[operator_rows, "flops"] = counts.total.flops
+        operators.loc[operator_rows, "dram_bytes"] = counts.footprint.read_bytes + counts.footprint.written_bytes
+        operators.loc[operator_rows, "precision"] = _TENSOR_PIPES.get(main_tensor_type, "fp64" if is_double else "fp32")
     return replace(run, activities=activities, operators=make_table("operators", operators))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import perfscope
 from perfscope.collectors.model_configs.sources import read_config
+from perfscope.collectors.prices import read_prices
 from perfscope.collectors.readers import read_file
 from perfscope.collectors.source.jitlink import compile_ptx
 from perfscope.collectors.source.ptx.emulation import emulate
@@ -16,12 +17,11 @@ from perfscope.core.catalogue import find_gpu
 from perfscope.core.errors import InputError
 from perfscope.core.runfile import save_run
 from perfscope.datasets.own_tables import convert_csv
-from perfscope.models.serving.hf_config import architecture_of
+from perfscope.models.serving.hf_config import language_model_of
 from perfscope.surrogate.candidates import read_candidates
 from perfscope.surrogate.history import read_history
 from perfscope.surrogate.llm.comments import without_comments
 from perfscope.surrogate.llm.replies import read_reply
-from perfscope.workflows.choosing.prices import read_prices
 from perfscope.workflows.forecasting.op_list import read_entries
 from tests.rank.test_history import FORMS
 from tests.readers import kineto_traces as traces
@@ -119,13 +119,13 @@ PARSERS = {
     "candidates": Parser(read_candidates, [CANDIDATES]),
     "history": Parser(read_history, list(FORMS.values())),
     "ops": Parser(read_entries, [_example("ops.jsonl")]),
-    "specification": Parser(lambda path: find_gpu(str(path)), [_example("gpu.toml"), '{"like": "l4", "bw_gbs": 9}']),
+    "specification": Parser(lambda path: find_gpu(str(path)), [_example("gpu.toml"), '{"like": "l4", "bw_gbs": 900}']),
     "prices": Parser(
         read_prices, ["gpu,price_per_hour,gpus,available\nh100,4.44,,\n8x l4,0.11,8,40\n", '{"h100": 4.44, "l4": 0.1}']
     ),
     "measurements": Parser(convert_csv, ["op,gpu,dtype,m,n,k,time_us,power_w\nmatmul,l4,bf16,64,64,64,6.5,71.8\n"]),
     "model": Parser(
-        lambda path: architecture_of(read_config(path.name, path.parent), "model"),
+        lambda path: language_model_of(read_config(path.name, path.parent), "model"),
         [json.dumps(config) for config in (LLAMA_8B, MIXTRAL, DEEPSEEK_LITE)],
         "config.json",
     ),

@@ -11,7 +11,7 @@ from perfscope.core.catalogue import match_name
 from perfscope.core.errors import InputError
 from perfscope.core.gpu import Gpu
 from perfscope.surrogate.candidates import read_candidates
-from perfscope.surrogate.forecaster import Evidence
+from perfscope.surrogate.forecaster import SearchEvidence
 from perfscope.surrogate.history import read_table
 from perfscope.surrogate.history.measured import read_outcomes
 from perfscope.surrogate.inputs import target_of
@@ -23,7 +23,9 @@ from perfscope.workflows.searching.searches import searches_folder
 def read_pools(names: Sequence[str], gpu: str | None, candidates: Path | None) -> tuple[list[Pool], list[str]]:
     """A pool for each search or file, and warnings. ``candidates`` has the source that a file's rows lack."""
     if not names:
-        raise InputError("Name the measurements: a stored search, or a tuning table. See docs/llm-forecaster.md.")
+        raise InputError(
+            "Name the measurements: a stored search, or a tuning table. See docs/search/llm-forecaster.md."
+        )
     card, _, warnings = target_of(gpu)
     pools = []
     for name in dict.fromkeys(names):
@@ -75,4 +77,4 @@ def _pool(
     reference = next((candidate for candidate in working if candidate.reference), working[0])
     others = [candidate for candidate in candidates if candidate.id in costs and candidate is not reference]
     speed_ups = (costs[reference.id] or 0.0) / np.array([costs[candidate.id] or np.inf for candidate in others])
-    return Pool(Evidence(gpu, objective, reference), others, speed_ups)
+    return Pool(SearchEvidence(gpu, objective, reference), others, speed_ups)
