@@ -7,10 +7,12 @@ from typing import Literal, NamedTuple
 from perfscope.collectors.operators import custom
 from perfscope.collectors.operators.tensors import TensorArg, UnknownWorkError, total_bytes
 from perfscope.collectors.operators.work import UNRECORDED, Call, Rule, Work
-from perfscope.core.ops import Attention, Op
+from perfscope.core.ops import Attention
 from perfscope.core.ops.masks import visible_pairs
+from perfscope.core.ops.matrix import AttentionBackend
 
 _TOP_LEFT, _BOTTOM_RIGHT = 1, 2  # where a causal mask's diagonal starts, as `custom_mask_type` numbers them
+_BACKENDS: tuple[AttentionBackend, ...] = ("flash", "efficient", "cudnn")
 
 
 class _Form(NamedTuple):
@@ -52,8 +54,11 @@ def _attention(call: Call, form: _Form) -> Work:
         q_len=q_len,
         kv_len=kv_len,
         heads=heads,
-        head_dim=head_dim,
+        head_dim=(head_dim + value_dim) // 2,
         kv_heads=None if kv_heads == heads else kv_heads,
+        bias=isinstance(bias := call.get(form.bias), TensorArg) and len(bias.shape) > 1,
+        backend=next((name for name in _BACKENDS if name in call.name), None),
+        gradient_of="input" if backward else None,
         dtype=call.matrix_dtype(query),
     )
     if right == 0:
@@ -71,9 +76,7 @@ def _attention(call: Call, form: _Form) -> Work:
     if backward:
         moved += call.tensor(0).bytes + query.dense_bytes + key.dense_bytes + value.dense_bytes
 
-    describes_it = has_the_mask and value_dim == head_dim
-    ops: tuple[Op, ...] = (op,) * (2 if backward else 1) if describes_it else ()
-    return Work(flops, moved, op.precision, ops)
+    return Work(flops, moved, op.precision, (op if has_the_mask else op.with_pairs(pairs),))
 
 
 def _dimensions(tensor: TensorArg, form: _Form) -> tuple[int, int, int, int]:

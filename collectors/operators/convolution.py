@@ -1,14 +1,18 @@
 """Convolutions, counted as direct ones. Winograd and FFT kernels do fewer FLOPs."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
 
 from perfscope.collectors.operators.tensors import TensorArg, UnknownWorkError, total_bytes
 from perfscope.collectors.operators.work import Call, Rule, Work, rules_for
-from perfscope.core.ops import Conv2d, Matmul, Op
+from perfscope.core.ops import Conv2d
 
-_VECTOR_CHANNELS = 8
+_Product = Literal["input", "weight"] | None
+"""As `Conv2d.gradient_of`."""
 
 
 class _Form(NamedTuple):
@@ -48,7 +52,8 @@ def _forward(call: Call, form: _Form) -> Work:
     steps = list(zip(size, stride, padding, spans, extra, strict=True))
     batched = source if len(source.shape) > axes + 1 else TensorArg((batch, *source.shape), source.dtype)
 
-    if call.flag(form.transposed) if form.transposed else form.output_padding is not None:
+    is_transposed = call.flag(form.transposed) if form.transposed else form.output_padding is not None
+    if is_transposed:
         groups = call.integer(form.groups, 1)
         grown = [(length - 1) * step - 2 * pad + span + more for length, step, pad, span, more in steps]
         result = TensorArg((batch, weight.shape[1] * groups, *grown), source.dtype)
@@ -58,7 +63,7 @@ def _forward(call: Call, form: _Form) -> Work:
         result = TensorArg((batch, weight.shape[0], *shrunk), source.dtype)
         geometry = _Geometry(batched, result, weight, stride, padding, dilation)
     moved = total_bytes([source, weight, call.get(form.bias), call.get(form.residual), result])
-    return _work(call, geometry, passes=1, moved=moved)
+    return _work(call, geometry, ["input" if is_transposed else None], moved)
 
 
 def _backward(call: Call) -> Work:
@@ -71,52 +76,52 @@ def _backward(call: Call) -> Work:
     geometry = _Geometry(image, features, weight, *(call.per_axis(position, axes) for position in (4, 5, 6)))
     moved = gradient.bytes + for_input * (weight.bytes + source.dense_bytes)
     moved += for_weight * (source.bytes + weight.dense_bytes)
-    return _work(call, geometry, passes=for_input + for_weight, moved=moved)
+    products: list[_Product] = []
+    if for_input:
+        products.append(None if call.flag(7) else "input")
+    if for_weight:
+        products.append("weight")
+    return _work(call, geometry, products, moved)
 
 
-def _work(call: Call, geometry: _Geometry, passes: int, moved: int) -> Work:
+def _work(call: Call, geometry: _Geometry, products: list[_Product], moved: int) -> Work:
     image, features, weight = geometry[:3]
     if min(*image.shape, *features.shape, *weight.shape) < 1:
         raise UnknownWorkError
-    dtype = call.matrix_dtype(image)
-    # As an implicit matrix product: every position of every feature takes one filter.
-    product = Matmul(
-        m=features.elements // weight.shape[0], n=weight.shape[0], k=math.prod(weight.shape[1:]), dtype=dtype
+    is_volume = len(weight.shape) == 5
+    op = Conv2d(
+        batch=image.shape[0] * (features.shape[2] if is_volume else 1),
+        in_channels=image.shape[1],
+        out_channels=weight.shape[0],
+        size=_pair(image.shape[2:], 1),
+        kernel=_pair(weight.shape[2:], 1),
+        kernel_depth=weight.shape[2] if is_volume else 1,
+        stride=_pair(geometry.stride, 1),
+        padding=_pair(geometry.padding, 0),
+        dilation=_pair(geometry.dilation, 1),
+        groups=image.shape[1] // weight.shape[1],
+        channels_last=any(map(_is_channels_last, (image, features, weight))),
+        dtype=call.matrix_dtype(image),
     )
-    ops: tuple[Op, ...] = ()
-    if len(weight.shape) <= 4:
-        op = Conv2d(
-            batch=image.shape[0],
-            in_channels=image.shape[1],
-            out_channels=weight.shape[0],
-            size=_pair(tuple(image.shape[2:]), 1),
-            kernel=_pair(tuple(weight.shape[2:]), 1),
-            stride=_pair(geometry.stride, 1),
-            padding=_pair(geometry.padding, 0),
-            dilation=_pair(geometry.dilation, 1),
-            groups=image.shape[1] // weight.shape[1],
-            dtype=dtype,
-        )
-        ops = (op,) * passes if op.flops == product.flops else ()
-    if call.outputs and _is_plain_product(geometry):
-        ops = (product,) * passes
+    # Every position of every feature takes one filter.
+    flops = 2 * features.elements * math.prod(weight.shape[1:])
+    ops = tuple(replace(op, gradient_of=product) for product in products) if op.flops == flops else ()
     # PyTorch's own depthwise kernels use no tensor cores.
-    precision = "fp32" if "depthwise" in call.name and dtype != "fp64" else product.precision
-    return Work(passes * product.flops, moved, precision, ops)
+    precision = "fp32" if "depthwise" in call.name and op.dtype != "fp64" else op.precision
+    return Work(len(products) * flops, moved, precision, ops)
 
 
-def _is_plain_product(geometry: _Geometry) -> bool:
-    """Channels-last 16-bit tensors feed tensor cores as they are. In any other layout cuDNN transposes them first."""
-    image, _, weight = geometry[:3]
-    if len(image.shape) != 4 or image.dtype not in ("float16", "bfloat16") or not image.strides:
+def _is_channels_last(tensor: TensorArg) -> bool:
+    """If one operand is, PyTorch runs the convolution so. A 1-D one never does."""
+    if not tensor.strides or len(tensor.shape) < 4:
         return False
-    channels, pixels = image.shape[1], math.prod(image.shape[2:])
-    is_aligned = channels % _VECTOR_CHANNELS == 0 and weight.shape[0] % _VECTOR_CHANNELS == 0
-    return image.strides[1] == 1 and pixels > 1 and channels == weight.shape[1] and is_aligned
+    has_both = tensor.shape[1] > 1 and math.prod(tensor.shape[2:]) > 1
+    return has_both and tensor.strides[1] == 1
 
 
-def _pair(values: tuple[int, ...], filler: int) -> tuple[int, int]:
-    return (filler, values[0]) if len(values) == 1 else (values[0], values[1])
+def _pair(values: Sequence[int], filler: int) -> tuple[int, int]:
+    """The values for the height and the width, which are the last two axes."""
+    return (filler, values[0]) if len(values) == 1 else (values[-2], values[-1])
 
 
 _FORMS = {

@@ -18,12 +18,13 @@ def _masked_attention(call: Call, *, backward: bool) -> Work:
         heads=heads,
         head_dim=head_dim,
         kv_heads=None if kv_heads == heads else kv_heads,
+        backend="flash",
+        gradient_of="input" if backward else None,
         dtype=call.matrix_dtype(query),
     )
     op = unmasked.with_pairs(pairs / batch)
     depth = 3 * head_dim + 2 * value_dim if backward else head_dim + value_dim
-    passes = 2 if backward else 1
-    return Work(2 * heads * pairs * depth, passes * op.dram_bytes, op.precision, (op,) * passes)
+    return Work(2 * heads * pairs * depth, op.dram_bytes, op.precision, (op,))
 
 
 RULES: dict[str, Rule] = {

@@ -76,7 +76,7 @@ class Kernels:
     resident: Floats
     """How many blocks run on an SM at once."""
     appends: Mask
-    """The time includes writing the new keys and values to a cache, as serving libraries do and PyTorch does not."""
+    """The time includes writing the new keys and values to a cache, as serving libraries do and cuDNN does not."""
     measured: Mask
     """The kernel is a serving library's flash kernel, as all the measured ones are."""
     rigid: Mask
@@ -91,7 +91,7 @@ def kernels_of(ops: pd.DataFrame, cards: Cards, constants: Constants) -> Kernels
     design[rigid] = _DESIGNS.index("rigid")
     traits = _overheads(design, ops, constants) | _inherited(design, constants)
     traits["decode_tile_cycles"] = np.minimum(traits["decode_tile_cycles"], traits["prefill_tile_cycles"])
-    bare = (ops.library == "pytorch").to_numpy()
+    bare = (ops.library.isin(["pytorch"]) | ops.backend.notna() | ops.gradient_of.notna()).to_numpy()
     traits["launch_s"][bare] = _BARE_LAUNCH_S
     resident = np.where((rigid | (design == 0)) & (cards.shared_bytes_per_sm >= 2 * _BLOCK_SHARED_BYTES), 2.0, 1.0)
     rate = cards.peak_flops_per_s / (cards.sm_count * cards.clock_hz)

@@ -1,4 +1,9 @@
-"""Convolutions: an implicit matrix product, Winograd's method or a plain loop, whichever is quickest."""
+"""Convolutions, by the kernels that PyTorch and cuDNN or MIOpen choose among.
+
+Most run as an implicit matrix product. Tensor cores want the channels last in memory and in whole vectors, so other
+tensors are first rewritten by kernels of their own. Where that wastes too much, a plain FP32 kernel is quicker. Without
+tensor cores, Winograd's method serves 3 x 3 filters. A depthwise convolution is a loop over the taps.
+"""
 
 from dataclasses import replace
 
@@ -8,6 +13,9 @@ import pandas as pd
 from perfscope.core.ops import Conv2d
 from perfscope.models.runtime.cards import Cards, Floats
 from perfscope.models.runtime.families import gemm
+from perfscope.models.runtime.families.conv_shape import ConvShape
+from perfscope.models.runtime.families.gemm import rounded_up
+from perfscope.models.runtime.families.throttle import at_top_clock
 from perfscope.models.runtime.family import Constants, Mask, Physics, Prior, column, soft_max
 from perfscope.models.runtime.host import timing_masks
 
@@ -17,8 +25,6 @@ _PRIORS = {name: Prior(value, spread / 5) for name, (value, spread) in gemm.PRIO
     "single_call_s": Prior(50e-6, 0.05),
     "setup_s": Prior(3e-6, 0.1),
     "indexing_cost": Prior(1.3, 0.03),
-    "tensor_indexing_cost": Prior(1.2, 0.15),
-    "layout_passes": Prior(0.7, 0.5),
     "transform_exponent": Prior(0.3, 0.3),
     "winograd_cost": Prior(1.5, 0.3),
     "winograd_channels": Prior(30, 0.7),
@@ -26,13 +32,35 @@ _PRIORS = {name: Prior(value, spread / 5) for name, (value, spread) in gemm.PRIO
     "winograd_filter_passes": Prior(9, 0.5),
     "winograd_image_passes": Prior(3, 0.5),
     "winograd_setup_s": Prior(15e-6, 0.15),
-    "direct_share": Prior(0.12, 0.3),
-    "direct_bandwidth_share": Prior(0.6, 0.2),
+    "fused_winograd_cost": Prior(1.5, 0.3),
+    # No training row bears on the rest. They were set from the development networks and traces.
+    "tensor_gather_cost": Prior(1.05, 0.1),
+    "amd_gather_cost": Prior(1.5, 0.2),
+    "grouped_cost": Prior(1.3, 0.3),
+    "rewrite_passes": Prior(2.0, 0.2),
+    "rewrite_s": Prior(2.5e-6, 0.3),
+    "amd_rewrite_s": Prior(5e-6, 0.3),
+    "fallback_share": Prior(0.45, 0.3),
+    "loop_output_clocks": Prior(1.3, 0.3),
+    "loop_tap_clocks": Prior(0.1, 0.3),
+    "tiled_output_clocks": Prior(0.5, 0.3),
+    "tiled_tap_clocks": Prior(0.03, 0.3),
 }
 _MOST_GAIN = 4
 """Winograd's usual 4 x 4 tile takes 36 multiplications for 144."""
 _TRANSFORM_CHANNELS = 32
 """With fewer inputs than about this, an FFT's transforms cost more than they save."""
+_STEP_BYTES = 64
+"""Of channels, that a tensor-core kernel takes from one tap at a time."""
+_MOST_PACKED_TAPS = 49
+"""Kernels for a first layer pack several taps of a few channels into one step. They exist up to 7 x 7."""
+_LEAST_TILE_CHANNELS = 32
+_FALLBACK_STEP_CLOCKS = 40
+"""The least that a block of the FP32 kernel takes for each term of its sums."""
+_STRIDED_GRADIENT_COST = 1.5
+"""The input's gradient under a stride is several small products, one for each offset. A judgement."""
+_MOST_WEIGHT_SPLITS = 1024
+"""The weights' gradient sums over every pixel of the batch, which its kernels share out among all the SMs."""
 
 
 class ConvFamily:
@@ -45,94 +73,191 @@ class ConvFamily:
     def learns_from(self, measurements: pd.DataFrame) -> Mask:
         """Of the public sources, the one sort that they cover well. Of users' own measurements, all."""
         public = measurements.source.isin(("kernelbench", "neusight")).to_numpy()
-        return ~public | (_fits_winograd(measurements) & (measurements.dtype == "fp32").to_numpy())
+        shape = ConvShape.of(measurements)
+        return ~public | (shape.is_dense & shape.is_3x3 & (measurements.dtype == "fp32").to_numpy())
 
     def physics(self, ops: pd.DataFrame, cards: Cards, constants: Constants) -> Physics:
-        implicit = _implicit(ops, cards, constants)
-        winograd = _fits_winograd(ops) & (cards.on_tensor_cores == 0) & (cards.element_bytes <= 4)
-        implicit_s = implicit.time_s + constants["setup_s"]
-        winograd_s = np.where(winograd, implicit.launch_s + _winograd_s(ops, cards, constants), np.inf)
-        direct_s = np.where(column(ops, "groups") > 1, implicit.launch_s + _direct_s(ops, cards, constants), np.inf)
-        time_s = np.minimum(np.minimum(implicit_s, winograd_s), direct_s)
+        shape, tensor = ConvShape.of(ops), cards.on_tensor_cores > 0
+        is_fp16 = ops.dtype.isin(["fp16"]).to_numpy()
+        product = _implicit_product(shape, cards, constants, timing_masks(ops)[1], is_fp16)
+        implicit = gemm.product_physics(product, cards, constants)
+        implicit_s = implicit.time_s + np.where(tensor, _rewrites_s(shape, cards, constants), constants["setup_s"])
+
+        winograd = shape.is_dense & shape.is_3x3 & ~tensor & (cards.element_bytes <= 4)
+        other_s = np.full(len(ops), np.inf)
+        if winograd.any():
+            other_s[winograd] = _winograd_s(shape, cards, constants)[winograd]
+        if (falls_back := ((tensor & (cards.amd == 0)) | (shape.groups > 1)) & (cards.element_bytes <= 4)).any():
+            other_s[falls_back] = _fallback_s(shape, cards, constants)[falls_back]
+        time_s = np.minimum(implicit_s, implicit.launch_s + other_s)
+        if (depthwise := shape.is_depthwise).any():
+            time_s[depthwise] = (implicit.launch_s + _depthwise_s(shape, cards, constants, is_fp16))[depthwise]
 
         def features() -> dict[str, Floats]:
-            height, width, outputs = _output_side(ops, "h"), _output_side(ops, "w"), column(ops, "out_channels")
+            height, width, outputs = shape.feature_height, shape.feature_width, column(ops, "out_channels")
             sizes = {name: column(ops, name) for name in ("batch", "in_channels", "out_channels")}
             sizes |= {"image": height * width, "saving": time_s / implicit_s}
             fills = {f"outputs_fill_{tile}": gemm.fill(outputs, tile) for tile in (32, 128)}
             fills |= {f"image_fill_{tile}": gemm.fill(height, tile) * gemm.fill(width, tile) for tile in (4, 8, 16)}
             return implicit.features() | fills | {name: np.log(values) for name, values in sizes.items()}
 
+        is_measured = winograd & shape.is_forward
+        is_checked = tensor & (cards.element_bytes == 2) & (shape.groups == 1) & shape.is_forward & ~shape.is_volume
         return replace(
             implicit,
             time_s=time_s,
             features=features,
             waves=np.where(time_s == implicit_s, np.asarray(implicit.waves), np.nan),
-            most_of_peak=implicit.most_of_peak * np.where(_transformable(ops, cards), _MOST_GAIN, 1),
-            unmeasured=(~winograd, "only plain 3 x 3 convolutions without tensor cores have measurements"),
+            most_of_peak=implicit.most_of_peak * np.where(_transformable(shape, cards), _MOST_GAIN, 1),
+            unlearned=~is_measured,
+            unmeasured=(~(is_measured | is_checked), "convolutions of this sort have no measurements"),
         )
 
 
-def _implicit(ops: pd.DataFrame, cards: Cards, c: Constants) -> Physics:
-    """Output pixels by output channels, contracted over input channels and taps."""
-    tensor, groups, taps = cards.on_tensor_cores > 0, column(ops, "groups"), _area(ops, "kernel")
-    inputs = column(ops, "in_channels") / groups
-    gain = np.where(_transformable(ops, cards), np.minimum((taps / 9) ** c["transform_exponent"], _MOST_GAIN), 1)
-    # Tensor cores take channels 16 bytes at a time, and want them last in memory.
-    vector = np.minimum(16 / cards.element_bytes, 8)
-    padded = np.ceil(inputs / vector) * vector * c["tensor_indexing_cost"]
-    plain = np.minimum(inputs, inputs / gain + _TRANSFORM_CHANNELS) * c["indexing_cost"]
-    product = gemm.Product(
-        m=column(ops, "batch") * _output_side(ops, "h") * _output_side(ops, "w"),
-        n=column(ops, "out_channels") / groups,
-        k=np.where(tensor, padded, plain) * taps,
-        batch=groups,
-        dram_bytes=column(ops, "dram_bytes") * (1 + tensor * c["layout_passes"]),
+def _implicit_product(shape: ConvShape, cards: Cards, c: Constants, timed_alone: Mask, is_fp16: Mask) -> gemm.Product:
+    """Pixels by written channels, summed over read channels and taps. The weights' gradient sums over the pixels."""
+    tensor = cards.on_tensor_cores > 0
+    on_tensor_cores, plain = _tensor_channels(shape, cards, c), _plain_channels(shape, cards, c)
+    groups, read, written = (np.where(tensor, *pair) for pair in zip(on_tensor_cores, plain, strict=True))
+    pixels, depth = shape.batch * shape.feature_pixels, read * shape.taps
+    # Under a stride, each pixel of the image meets only some of the taps.
+    spread = np.where(shape.for_input, shape.stride_area, 1)
+    pixels, depth = pixels * spread, depth / spread * np.where(spread > 1, _STRIDED_GRADIENT_COST, 1)
+    # With the channels first, a 1 x 1 convolution is one ordinary product for each image.
+    by_image = tensor & ~shape.channels_last & _is_plain_product(shape)
+    weight_bytes = np.minimum(shape.weights * cards.element_bytes, shape.dram_bytes)
+    return gemm.Product(
+        m=np.where(shape.for_weight, depth, np.where(by_image, shape.feature_pixels, pixels)),
+        n=written,
+        k=np.where(shape.for_weight, pixels, depth),
+        batch=np.where(by_image, shape.batch, groups),
+        dram_bytes=shape.dram_bytes,
         l2_bytes=cards.l2_bytes * c["l2_share"],
-        row_elements=np.full(len(ops), 64.0),
-        timed_alone=timing_masks(ops)[1],
+        cold_bytes=cards.in_program * weight_bytes,
+        starts_cold=cards.in_program,
+        row_elements=np.where(by_image, gemm.alignment(shape.feature_pixels), gemm.VECTOR_BYTES),
+        most_splits=np.where(shape.for_weight, _MOST_WEIGHT_SPLITS, np.where(groups > 1, 1.0, gemm.MOST_SPLITS)),
+        timed_alone=timed_alone,
+        is_fp16=is_fp16,
     )
-    return gemm.product_physics(product, cards, c)
 
 
-def _winograd_s(ops: pd.DataFrame, cards: Cards, c: Constants) -> Floats:
-    """36 products over the 4 x 4 tiles of the output, between transforms of the filters and of the images."""
-    inputs, outputs = column(ops, "in_channels"), column(ops, "out_channels")
-    tiles = column(ops, "batch") * np.ceil(_output_side(ops, "h") / 4) * np.ceil(_output_side(ops, "w") / 4)
-    padded = (tiles + c["winograd_tiles"]) * (inputs + c["winograd_channels"]) * (outputs + c["winograd_channels"])
-    compute_s = 2 * 36 * padded * c["winograd_cost"] / gemm.sustained_flops_per_s(cards, c)
-    moved = (
-        9 * inputs * outputs * c["winograd_filter_passes"]
-        + 16 * tiles * (inputs + outputs) * c["winograd_image_passes"]
+def _is_plain_product(shape: ConvShape) -> Mask:
+    """A 1 x 1 convolution whose operands a matrix kernel can take as they are, with the channels first."""
+    is_aligned = (gemm.alignment(shape.feature_pixels) >= 4) & (gemm.alignment(shape.inputs) >= 4)
+    return shape.is_dense & (shape.taps == 1) & is_aligned & ~shape.for_weight
+
+
+def _tensor_channels(shape: ConvShape, cards: Cards, c: Constants) -> tuple[Floats, Floats, Floats]:
+    """The groups, and the read and written channels of each, that tensor cores work through, padding included."""
+    read, written = shape.read_channels, shape.written_channels
+    step, vector = _STEP_BYTES / cards.element_bytes, gemm.VECTOR_BYTES / cards.element_bytes
+    is_packed = (read <= vector) & ((shape.taps <= _MOST_PACKED_TAPS) | (cards.amd > 0))
+    padded = np.where(is_packed, rounded_up(read, 4), rounded_up(read, step))
+    padded *= np.where(shape.taps > 1, np.where(cards.amd, c["amd_gather_cost"], c["tensor_gather_cost"]), 1)
+    # Narrow groups whose width is a power of two run side by side in one tile. Others get a tile each.
+    is_grouped = shape.groups > 1
+    shares_tile = is_grouped & (read == written) & (read >= 4) & (gemm.alignment(read) == read) & (read <= 32)
+    groups = np.where(shares_tile, np.ceil(shape.groups * read / _LEAST_TILE_CHANNELS), shape.groups)
+    padded = np.where(shares_tile, _LEAST_TILE_CHANNELS, padded * np.where(is_grouped, c["grouped_cost"], 1))
+    # The kernels for few channels and for groups issue their products warp by warp.
+    padded /= np.where((is_grouped | (read < step)) & (cards.amd == 0), cards.warp_tensor_share, 1)
+    tile = np.where(is_grouped & ~shares_tile, 2 * _LEAST_TILE_CHANNELS, _LEAST_TILE_CHANNELS)
+    return groups, padded, rounded_up(written, tile)
+
+
+def _plain_channels(shape: ConvShape, cards: Cards, c: Constants) -> tuple[Floats, Floats, Floats]:
+    """As `_tensor_channels`, without tensor cores. Large filters go through a transform, which saves arithmetic."""
+    read = shape.read_channels
+    gain = np.minimum((shape.taps / 9) ** c["transform_exponent"], _MOST_GAIN)
+    transformed = np.where(_transformable(shape, cards), read / gain + _TRANSFORM_CHANNELS, np.inf)
+    indexing_cost = np.where(shape.taps > 1, c["indexing_cost"], np.sqrt(c["indexing_cost"]))
+    return shape.groups, np.minimum(read, transformed) * indexing_cost, shape.written_channels
+
+
+def _rewrites_s(shape: ConvShape, cards: Cards, c: Constants) -> Floats:
+    """The kernels that put tensors in the form that tensor cores take, and the result back."""
+    vector, is_direct = gemm.VECTOR_BYTES / cards.element_bytes, ~shape.channels_last & _is_plain_product(shape)
+    transposes = ~shape.channels_last & ~is_direct
+    kernel_s = np.where(cards.amd, c["amd_rewrite_s"], c["rewrite_s"])
+    tensors = (
+        (shape.batch * shape.image_pixels, shape.inputs, transposes),
+        (shape.batch * shape.feature_pixels, shape.outputs, transposes),
+        (shape.outputs * shape.taps, shape.inputs, transposes & (shape.taps > 1)),
     )
-    return compute_s + moved * cards.element_bytes / cards.dram_bytes_per_s + c["winograd_setup_s"]
+    kernels, moved_bytes = np.zeros_like(vector), np.zeros_like(vector)
+    for positions, group_channels, is_transposed in tensors:
+        channels = shape.groups * group_channels
+        padded = np.where(channels <= 4, 4, rounded_up(channels, vector))
+        is_rewritten = is_transposed | ((padded > channels) & ~is_direct)
+        kernels += is_rewritten
+        moved_bytes += is_rewritten * positions * (channels + padded) / 2 * cards.element_bytes * c["rewrite_passes"]
+    # MIOpen sums parts of the result in FP32, so it clears a buffer before and casts it after.
+    kernels += 2 * cards.amd * transposes
+    resident = gemm.resident_share(moved_bytes / np.maximum(kernels, 1), cards.l2_bytes * c["l2_share"])
+    return kernels * kernel_s + gemm.stream_s(moved_bytes, resident, cards, c)
 
 
-def _direct_s(ops: pd.DataFrame, cards: Cards, c: Constants) -> Floats:
-    """A loop over the taps, for groups with few channels, as in a depthwise convolution."""
-    compute_s = column(ops, "flops") / (c["direct_share"] * np.minimum(cards.fp32_flops_per_s, cards.peak_flops_per_s))
-    return soft_max(compute_s, column(ops, "dram_bytes") / (c["direct_bandwidth_share"] * cards.dram_bytes_per_s), 2)
+def _winograd_s(shape: ConvShape, cards: Cards, c: Constants) -> Floats:
+    """The quicker of its two forms: one kernel over 2 x 2 tiles, or 36 products over 4 x 4 tiles between transforms."""
+    read, written, height, width = (
+        shape.read_channels,
+        shape.written_channels,
+        shape.feature_height,
+        shape.feature_width,
+    )
+    flops_per_s, element_s = gemm.sustained_flops_per_s(cards, c), cards.element_bytes / cards.dram_bytes_per_s
+    filters_s = 9 * read * written * c["winograd_filter_passes"] * element_s
+
+    tiles = shape.batch * np.ceil(height / 4) * np.ceil(width / 4)
+    padded = (tiles + c["winograd_tiles"]) * (read + c["winograd_channels"]) * (written + c["winograd_channels"])
+    images_s = 16 * tiles * (read + written) * c["winograd_image_passes"] * element_s
+    staged_s = 2 * 36 * padded * c["winograd_cost"] / flops_per_s + images_s
+
+    # A block takes 32 tiles for 32 written channels, and 8 read channels in a step.
+    blocks = shape.batch * np.ceil(np.ceil(height / 2) * np.ceil(width / 2) / 32) * np.ceil(written / 32)
+    block_flops = 2 * 16 * 32 * 32 * (rounded_up(read, 8) + 16)
+    fused_s = np.maximum(blocks, cards.sm_count) * block_flops * c["fused_winograd_cost"] / flops_per_s
+    fused_s = np.where(shape.for_weight, np.inf, soft_max(fused_s, shape.dram_bytes / cards.dram_bytes_per_s, 2))
+    return np.minimum(staged_s, fused_s) + filters_s + c["winograd_setup_s"]
 
 
-def _dense(ops: pd.DataFrame) -> Mask:
-    return _area(ops, "stride") * _area(ops, "dilation") * column(ops, "groups") <= 1
+def _fallback_s(shape: ConvShape, cards: Cards, c: Constants) -> Floats:
+    """An FP32 kernel that takes any layout and any number of channels, for which its tiles are often too wide."""
+    read, written = shape.read_channels * shape.taps, shape.written_channels
+    least_written = np.where(shape.groups > 1, _LEAST_TILE_CHANNELS // 2, _LEAST_TILE_CHANNELS)
+    flops = shape.flops / (gemm.fill(read, 8) * gemm.fill(written, least_written))
+    compute_s = flops / (c["fallback_share"] * at_top_clock(cards).fp32_flops_per_s)
+    walk_s = np.where(shape.for_weight, 0, read * _FALLBACK_STEP_CLOCKS / cards.clock_hz)
+    return soft_max(np.maximum(compute_s, walk_s), _memory_s(shape, cards, c), 2) + c["setup_s"]
 
 
-def _fits_winograd(ops: pd.DataFrame) -> Mask:
-    return _dense(ops) & ((ops.kernel_h == 3) & (ops.kernel_w == 3)).to_numpy(bool)
+def _depthwise_s(shape: ConvShape, cards: Cards, c: Constants, is_fp16: Mask) -> Floats:
+    """PyTorch's own kernel gives each output a thread that loops over the taps. cuDNN's keep tiles in shared memory.
+
+    PyTorch calls cuDNN with the channels last, and otherwise only for some small FP16 filters.
+    """
+    is_wide = (shape.groups >= 512) | ((shape.groups >= 256) & (shape.image_pixels >= 28**2))
+    is_small_filter = (shape.taps <= 25) & ~shape.is_dilated & ~shape.is_volume
+    prefers_cudnn = is_fp16 & is_small_filter & (shape.groups >= 32) & ((shape.stride_area == 1) | is_wide)
+    is_tiled = shape.channels_last | prefers_cudnn
+    output_clocks = np.where(is_tiled, c["tiled_output_clocks"], c["loop_output_clocks"])
+    tap_clocks = np.where(is_tiled, c["tiled_tap_clocks"], c["loop_tap_clocks"])
+    # The loop for the input's gradient visits every tap of every pixel, and that for the weights' indexes each product.
+    pixels = np.where(shape.for_input, shape.image_pixels, shape.feature_pixels)
+    tap_clocks = np.where(shape.for_weight & ~is_tiled, output_clocks / 2, tap_clocks)
+    clocks = shape.batch * shape.groups * shape.outputs * pixels * (output_clocks + shape.taps * tap_clocks)
+    compute_s = clocks / (cards.sm_count * at_top_clock(cards).clock_hz)
+    # Few cards do FP64 at anything like the rate of the loop.
+    compute_s = np.maximum(compute_s, shape.flops / cards.peak_flops_per_s)
+    return soft_max(compute_s, _memory_s(shape, cards, c), 3)
 
 
-def _transformable(ops: pd.DataFrame, cards: Cards) -> Mask:
+def _memory_s(shape: ConvShape, cards: Cards, c: Constants) -> Floats:
+    resident = gemm.resident_share(shape.dram_bytes, cards.l2_bytes * c["l2_share"])
+    return gemm.stream_s(shape.dram_bytes, resident, cards, c)
+
+
+def _transformable(shape: ConvShape, cards: Cards) -> Mask:
     """Where a library may do fewer multiplications than the op counts."""
-    return _dense(ops) & (_area(ops, "kernel") >= 9) & (cards.on_tensor_cores < 1)
-
-
-def _area(ops: pd.DataFrame, name: str) -> Floats:
-    return column(ops, f"{name}_h") * column(ops, f"{name}_w")
-
-
-def _output_side(ops: pd.DataFrame, axis: str) -> Floats:
-    size, padding, taps, stride, gap = (
-        column(ops, f"{name}_{axis}") for name in ("size", "padding", "kernel", "stride", "dilation")
-    )
-    return (size + 2 * padding - gap * (taps - 1) - 1) // stride + 1
+    return shape.is_dense & (shape.taps >= 9) & ~shape.is_volume & (cards.on_tensor_cores < 1)

@@ -1,11 +1,13 @@
 """Matrix products, batched or not."""
 
 from dataclasses import replace
+from typing import get_args
 
 import numpy as np
 import pandas as pd
 
 from perfscope.core.ops import Matmul
+from perfscope.core.ops.matrix import Layout
 from perfscope.models.runtime.cards import Cards, Floats
 from perfscope.models.runtime.families import gemm
 from perfscope.models.runtime.family import Constants, Mask, Physics, Prior, column
@@ -13,6 +15,8 @@ from perfscope.models.runtime.host import timing_masks
 
 _SERVING_LIBRARIES = ("vllm", "sglang", "trtllm")
 """Their linear layers cycle through several weights, as a model does, and quantise their 16-bit input on each call."""
+_RETILING_LIBRARIES = ("sglang", "trtllm")
+"""They compile a block-scaled kernel for each shape, where others have one for all."""
 _COMMON_TILES = ((128, 128), (256, 128), (128, 64))
 _PRIORS = gemm.PRIORS | {
     "l2_share": Prior(0.5, 0.2),
@@ -35,17 +39,7 @@ class MatmulFamily:
     def physics(self, ops: pd.DataFrame, cards: Cards, constants: Constants) -> Physics:
         m, n, k, batch = (column(ops, name) for name in self.sizes)
         serving, width = ops.library.isin(_SERVING_LIBRARIES).to_numpy(), cards.element_bytes
-        product = gemm.Product(
-            m=m,
-            n=n,
-            k=k,
-            batch=batch,
-            # Products of narrower types are written in 16 bits.
-            dram_bytes=column(ops, "dram_bytes") + batch * m * n * np.maximum(2 - width, 0),
-            l2_bytes=cards.l2_bytes * np.where(serving, constants["serving_l2_share"], constants["l2_share"]),
-            row_elements=np.minimum(gemm.alignment(n), gemm.alignment(k)),
-            timed_alone=timing_masks(ops)[1],
-        )
+        product = _product(ops, cards, serving, constants)
         physics = gemm.product_physics(product, cards, constants)
         quantised = serving & (width < 2) & np.asarray(ops.get("variant") != "scaled_mm")
         quantise_s = constants["quantise_passes"] * batch * m * k * (2 + width) / cards.dram_bytes_per_s
@@ -64,7 +58,8 @@ class MatmulFamily:
             sizes = {"m": np.log(m), "n": np.log(n), "batch": np.log(batch), "batched": (batch > 1).astype(float)}
             tiles = (np.ceil(m / rows) * np.ceil(n / columns) * batch for rows, columns in _COMMON_TILES)
             fills |= {f"wave_fill_{number}": gemm.fill(count, cards.sm_count) for number, count in enumerate(tiles)}
-            return physics.features() | fills | aligned | sizes | {"vector": (np.minimum(m, n) == 1).astype(float)}
+            sorts = {"vector": (np.minimum(m, n) == 1).astype(float), "block_scaled": column(ops, "block_scaled")}
+            return physics.features() | fills | aligned | sizes | sorts
 
         return replace(
             physics,
@@ -72,3 +67,39 @@ class MatmulFamily:
             launch_s=physics.launch_s + launch_s,
             features=features,
         )
+
+
+def _product(ops: pd.DataFrame, cards: Cards, serving: Mask, constants: Constants) -> gemm.Product:
+    m, n, k, batch = (column(ops, name) for name in MatmulFamily.sizes)
+    width, is_single = cards.element_bytes, batch == 1
+    layout = pd.Index(get_args(Layout), dtype=object).get_indexer(pd.Index(ops.layout, dtype=object))
+    left_transposed = layout >= 2
+    right_transposed = np.where(layout < 0, is_single, layout % 2 == 1)
+    row_lengths = (np.where(left_transposed, m, k), np.where(right_transposed, k, n), n)
+    stated = column(ops, "alignment")
+    row_elements = np.minimum.reduce([*map(gemm.alignment, row_lengths), np.where(stated > 0, stated, np.inf)])
+
+    # Products of narrower types are written in 16 bits.
+    dram_bytes = column(ops, "dram_bytes") + batch * m * n * np.maximum(2 - width, 0)
+    # The serving libraries were measured much as a program runs them.
+    starts_cold = cards.in_program & ~serving
+    weight_bytes = np.minimum(is_single * k * n * width, dram_bytes)
+    block_scaled = column(ops, "block_scaled") > 0
+    if block_scaled.any():
+        block_scaled &= (width == 1) & ~ops.library.isin(_RETILING_LIBRARIES).to_numpy()
+    return gemm.Product(
+        m=m,
+        n=n,
+        k=k,
+        batch=batch,
+        dram_bytes=dram_bytes,
+        l2_bytes=cards.l2_bytes * np.where(serving, constants["serving_l2_share"], constants["l2_share"]),
+        cold_bytes=starts_cold * weight_bytes,
+        starts_cold=starts_cold,
+        row_elements=row_elements,
+        most_splits=np.where(is_single & ~block_scaled, gemm.MOST_SPLITS, 1.0),
+        timed_alone=timing_masks(ops)[1],
+        is_fp16=ops.dtype.isin(["fp16"]).to_numpy(),
+        is_linear=right_transposed & ~left_transposed,
+        block_scaled=block_scaled,
+    )

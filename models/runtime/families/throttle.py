@@ -1,8 +1,20 @@
 """The clock that a card sustains under its power limit."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from perfscope.models.runtime.cards import Cards, Floats
+
+_ABOVE_BOOST = 1.1
+"""A gaming or workstation card with power to spare runs about this far above its rated boost clock."""
+
+
+def at_top_clock(cards: Cards) -> Cards:
+    """The cards at the highest clock that they reach, from which the power limit takes its share."""
+    gain = np.where(cards.above_boost, _ABOVE_BOOST, 1)
+    scaled = ("clock_hz", "fp32_flops_per_s", "tensor_flops_per_s", "peak_flops_per_s")
+    return replace(cards, **{name: getattr(cards, name) * gain for name in scaled})
 
 
 def watts_per_sm_ghz(cards: Cards) -> Floats:

@@ -2,13 +2,17 @@
 
 import bisect
 import math
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import msgspec
 
 from perfscope.core.gpu import Precision
 from perfscope.core.ops.base import ELEMENT_BYTES, MATRIX_PRECISION, Count, Op, Size, any_true, least
 from perfscope.core.ops.masks import visible_pairs
+
+Layout = Literal["nn", "nt", "tn", "tt"]
+"""For the left operand and then the right: ``n`` if it is stored row by row, ``t`` if it is stored transposed."""
+AttentionBackend = Literal["flash", "efficient", "cudnn"]
 
 
 class MatrixOp(Op, frozen=True, kw_only=True):
@@ -26,6 +30,12 @@ class Matmul(MatrixOp, frozen=True, kw_only=True, tag="matmul"):
     n: Size
     k: Size
     batch: Size = 1
+    layout: Layout | None = None
+    """``None`` for the usual one: a linear layer's ``nt`` for one product, and ``nn`` for a batch."""
+    alignment: Count = 0
+    """The elements that divide every stride, where views make that fewer than the sizes imply. Otherwise 0."""
+    block_scaled: bool = False
+    """8-bit operands have a scale for every 128 elements along ``k``, which the kernel applies as it goes."""
 
     example: ClassVar = {"m": 4096, "n": 4096, "k": 4096}
 
@@ -34,8 +44,10 @@ class Matmul(MatrixOp, frozen=True, kw_only=True, tag="matmul"):
         return 2 * self.batch * self.m * self.n * self.k
 
     def backward(self) -> list[tuple[Op, float]]:
-        of_left = msgspec.structs.replace(self, n=self.k, k=self.n)
-        of_right = msgspec.structs.replace(self, m=self.k, k=self.m)
+        # Each gradient multiplies that of the result by the other operand, transposed.
+        left, right = self.layout or ("nt" if self.batch == 1 else "nn")
+        of_left = msgspec.structs.replace(self, n=self.k, k=self.n, layout="nt" if right == "n" else "nn")
+        of_right = msgspec.structs.replace(self, m=self.k, k=self.m, layout="tn" if left == "n" else "nn")
         return [(of_left, 1), (of_right, 1)]
 
     def _elements_moved(self) -> float:
@@ -54,9 +66,13 @@ class Conv2d(MatrixOp, frozen=True, kw_only=True, tag="conv2d"):
     padding: tuple[Count, Count] = (0, 0)
     dilation: tuple[Size, Size] = (1, 1)
     groups: Size = 1
+    channels_last: bool = False
+    kernel_depth: Size = 1
+    """The taps along the third axis of a 3-D convolution. Its ``batch`` then counts each slice of the output."""
+    gradient_of: Literal["input", "weight"] | None = None
+    """What is computed in place of the output. A transposed convolution is the gradient of a plain one's input."""
 
     example: ClassVar = {"batch": 32, "in_channels": 128, "out_channels": 128, "size": 56, "kernel": 3}
-    backward_cost = 2  # the gradients of the input and of the weights
 
     def __post_init__(self) -> None:
         if any_true((self._outputs_along(0) < 1) | (self._outputs_along(1) < 1)):
@@ -76,8 +92,13 @@ class Conv2d(MatrixOp, frozen=True, kw_only=True, tag="conv2d"):
     def flops(self) -> float:
         return 2 * self.batch * math.prod(self.output_size) * self._weights()
 
+    def backward(self) -> list[tuple[Op, float]]:
+        """Of the three products among the input, the weights and the output, the two that this op is not."""
+        others = [name for name in (None, "input", "weight") if name != self.gradient_of]
+        return [(msgspec.structs.replace(self, gradient_of=name), 1) for name in others]
+
     def _weights(self) -> int:
-        return self.out_channels * (self.in_channels // self.groups) * math.prod(self.kernel)
+        return self.out_channels * (self.in_channels // self.groups) * math.prod(self.kernel) * self.kernel_depth
 
     def _elements_moved(self) -> float:
         image = self.in_channels * math.prod(self.size) + self.out_channels * math.prod(self.output_size)
@@ -96,9 +117,14 @@ class Attention(MatrixOp, frozen=True, kw_only=True, tag="attention"):
     causal: bool = False
     window: Count = 0
     """With ``causal``, how many of the latest keys a query sees; 0 for all."""
+    bias: bool = False
+    """A tensor, such as a padding mask, is added to the scores."""
+    backend: AttentionBackend | None = None
+    """Which of PyTorch's kernels runs it. ``None`` leaves the choice to the library."""
+    gradient_of: Literal["input"] | None = None
+    """``input`` for the backward pass, which gives the gradients of the queries, keys and values."""
 
     example: ClassVar = {"batch": 4, "q_len": 2048, "kv_len": 2048, "heads": 32, "head_dim": 128}
-    backward_cost = 2.5  # five products for the forward pass's two
     fused = True
 
     def __post_init__(self) -> None:
@@ -107,7 +133,13 @@ class Attention(MatrixOp, frozen=True, kw_only=True, tag="attention"):
 
     @property
     def flops(self) -> float:
-        return 4 * self.batch * self.heads * self.head_dim * self.pairs
+        products = 2 + 3 * self._is_backward()
+        return 2 * products * self.batch * self.heads * self.head_dim * self.pairs
+
+    def backward(self) -> list[tuple[Op, float]]:
+        if self.gradient_of:
+            return super().backward()
+        return [(msgspec.structs.replace(self, gradient_of="input"), 1)]
 
     @property
     def pairs(self) -> int:
@@ -132,6 +164,9 @@ class Attention(MatrixOp, frozen=True, kw_only=True, tag="attention"):
             return self.with_window(windows[position])
         return msgspec.structs.replace(self, causal=False, window=0)
 
+    def _is_backward(self) -> bool:
+        return self.gradient_of == "input"
+
     def _span(self) -> int:
         """The most keys that one query sees."""
         windowed = self.causal * (self.window > 0)
@@ -139,7 +174,8 @@ class Attention(MatrixOp, frozen=True, kw_only=True, tag="attention"):
 
     def _elements_moved(self) -> float:
         kv_heads = self.heads if self.kv_heads is None else self.kv_heads
-        return 2 * self.batch * self.head_dim * (self.q_len * self.heads + self.keys_read * kv_heads)
+        tensors = 2 * self.batch * self.head_dim * (self.q_len * self.heads + self.keys_read * kv_heads)
+        return tensors * (1 + self._is_backward())  # each has a gradient of its own size
 
 
 class Moe(MatrixOp, frozen=True, kw_only=True, tag="moe"):
