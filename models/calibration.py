@@ -63,7 +63,7 @@ class Calibration(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
     def adjustments(self, model: RuntimeModel, gpu: Gpu) -> dict[str, Adjustment]:
         """Fitted once for each model and card."""
-        key = (gpu, [id(family) for family in model.fitted.values()])
+        key = (gpu, [id(family) for family in (*model.fitted.values(), *model.for_own_cards.values())])
         if self._fitted.get("key") != key:
             self._fitted.update(key=key, model=model, adjustments=model.adjustments(self.table(), gpu))
         adjustments: dict[str, Adjustment] = self._fitted["adjustments"]

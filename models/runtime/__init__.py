@@ -36,16 +36,17 @@ def weights_folder() -> Path | None:
 
 def installed_model() -> RuntimeModel:
     """The user's own weights where there are any, and the shipped ones for the other families."""
-    local = weights_folder()
-    return RuntimeModel({**RuntimeModel.load(SHIPPED).fitted, **(RuntimeModel.load(local).fitted if local else {})})
+    shipped, own = RuntimeModel.load(SHIPPED), RuntimeModel.load(local_weights_path())
+    return RuntimeModel({**shipped.fitted, **own.fitted}, own.for_own_cards)
 
 
 def forecast_times(ops: pd.DataFrame, gpu: Gpu, calibration: "Calibration | None" = None) -> pd.DataFrame:
     """The time of each row of an op table.
 
     The columns are ``time_s`` with its 90% interval ``time_low_s`` to ``time_high_s``; ``device_time_s``, the GPU's
-    busy part of it; ``extrapolated`` and the reason, ``extrapolation``; ``compute_s`` and ``memory_s``, the work at
-    data-sheet peaks; ``bound``; and ``waves`` and ``sustained_clock_hz``, NaN where they mean nothing.
+    busy part of it; ``extrapolated`` and the reason, ``extrapolation``; ``least_s``, which nothing can beat;
+    ``compute_s`` and ``memory_s``, the work at data-sheet peaks;
+    ``bound``; and ``waves`` and ``sustained_clock_hz``, NaN where they mean nothing.
     """
     model = installed_model()
     return model.forecast(ops, gpu, calibration.adjustments(model, gpu) if calibration else None)

@@ -14,6 +14,7 @@ from perfscope.core.architectures import (
     has_in_band_ecc,
     has_stacked_memory,
     is_amd,
+    runs_above_boost_clock,
 )
 from perfscope.core.gpu import Gpu
 from perfscope.core.ops import ELEMENT_BYTES
@@ -59,6 +60,10 @@ class Cards:
     """One direction of 16 lanes."""
     nvlink_bytes_per_s: Floats
     """One direction, if the card is a socketed module."""
+    above_boost: Floats
+    """1 for a card that runs above its rated boost clock when its power limit allows."""
+    warp_tensor_share: Floats
+    """See `Architecture.warp_tensor_share`."""
     in_program: Mask
     """True for a kernel among a program's others, with the caches as they leave them. False in a hot loop."""
 
@@ -69,8 +74,12 @@ class Cards:
 def cards_of(ops: pd.DataFrame, gpus: Sequence[Gpu], gpu_of_row: npt.NDArray[np.intp] | None = None) -> Cards:
     """The cards of an op table. ``gpu_of_row`` indexes ``gpus``; without it every row is on the first."""
     which = np.zeros(len(ops), np.intp) if gpu_of_row is None else gpu_of_row
-    figures = [_figures(gpu) for gpu in gpus]
-    columns = {name: np.array([card[name] for card in figures], float)[which] for name in figures[0]}
+    figures = [figures_of(gpu) for gpu in gpus]
+
+    def by_row(name: str) -> Floats:
+        of_gpu = np.array([card[name] for card in figures], float)
+        return np.broadcast_to(of_gpu[0], len(ops)) if gpu_of_row is None else of_gpu[which]
+
     precision, precisions = pd.factorize(ops.precision)
     dtype, dtypes = pd.factorize(ops.dtype)
     peaks = [
@@ -79,7 +88,7 @@ def cards_of(ops: pd.DataFrame, gpus: Sequence[Gpu], gpu_of_row: npt.NDArray[np.
     ]
     tensor = [[(gpu.pipe(name) or "").endswith("_tc") for name in precisions] for gpu in gpus]
     return Cards(
-        **columns,
+        **{name: by_row(name) for name in figures[0]},
         peak_flops_per_s=np.array(peaks, float)[which, precision],
         on_tensor_cores=np.array(tensor, float)[which, precision],
         element_bytes=np.array([ELEMENT_BYTES[name] for name in dtypes], float)[dtype],
@@ -93,7 +102,8 @@ def runs_in_program(ops: pd.DataFrame) -> Mask:
     return ~ops.timing.isin(["loop", "eager"] if are_measurements else ["loop"]).to_numpy()
 
 
-def _figures(gpu: Gpu) -> dict[str, float]:
+def figures_of(gpu: Gpu) -> dict[str, float]:
+    """The fields of `Cards` that do not depend on the row."""
     fp32 = gpu.peak("fp32") or np.nan
     bandwidth = gpu.dram_bytes_per_s or np.nan
     clock = gpu.boost_clock_hz or gpu.base_clock_hz or TYPICAL_CLOCK_HZ
@@ -118,5 +128,7 @@ def _figures(gpu: Gpu) -> dict[str, float]:
         "ecc_in_band": has_in_band_ecc(gpu),
         "pcie_bytes_per_s": _PCIE3_BYTES_PER_S * 2.0 ** (architecture.pcie_generation - 3),
         "nvlink_bytes_per_s": architecture.nvlink_bytes_per_s,
+        "above_boost": runs_above_boost_clock(gpu),
+        "warp_tensor_share": architecture.warp_tensor_share,
         "guessed": None in (gpu.sm_count, gpu.boost_clock_hz, gpu.l2_bytes, gpu.power_limit_w),
     }

@@ -22,16 +22,19 @@ def fit_constants(family: Family, rows: pd.DataFrame, cards: Cards, weights: Flo
 
     priors = priors_of(family)
     start, spread = np.array(list(priors.values())).T
-    measured, (queued, single) = np.log(column(rows, "time_s")), timing_masks(rows)
+    measured, (queued, timed_alone) = np.log(column(rows, "time_s")), timing_masks(rows)
     scale = np.sqrt(_EVIDENCE * weights / weights.sum())
 
     def constants_at(steps: Floats) -> dict[str, float]:
+        """Each prior moved by so many of its spreads."""
         return dict(zip(priors, (start * np.exp(steps * spread)).tolist(), strict=True))
 
     def misfit(steps: Floats) -> Floats:
         constants = constants_at(steps)
-        time_s = with_host(family.physics(rows, cards, constants).time_s, queued, single, constants)
+        time_s = with_host(family.physics(rows, cards, constants).time_s, queued, timed_alone, constants)
         error = (np.log(time_s) - measured) / _TYPICAL_ERROR
-        return np.concatenate([scale * error / (1 + error**2) ** 0.25, steps])
+        # Squared, this grows only in proportion to a large error. The steps themselves are the priors' misfit.
+        discounted = error / (1 + error**2) ** 0.25
+        return np.concatenate([scale * discounted, steps])
 
     return constants_at(least_squares(misfit, np.zeros(len(priors)), bounds=(-5, 5), ftol=1e-3, max_nfev=15).x)

@@ -39,6 +39,10 @@ class Physics:
     """The most that a forecast may reach of the data sheet's peak."""
     unmeasured: tuple[Mask, str] | None = None
     """Rows of a sort that no measurement covers, and why. They get the physics alone, and a wide interval."""
+    unmeasured_range: tuple[Floats, Floats] | None = None
+    """For each row, factors that take the place of `Family.unmeasured_range`."""
+    least_s: Floats | None = None
+    """A time that no forecast may go below, beside those of the arithmetic and of the bytes, such as a link's."""
     unlearned: Mask | None = None
     """Rows whose time rests on physics that no training row exercises, such as that of strides or misalignment. They
     get the physics alone, so that the residual cannot undo it, and the usual interval."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -9,40 +10,71 @@ import pandas as pd
 from perfscope.core.gpu import Gpu
 from perfscope.models.runtime.cards import Cards, Floats, cards_of
 from perfscope.models.runtime.constants import priors_of
-from perfscope.models.runtime.distance import Reasons, doublings_outside, half_widths, is_measured_library
+from perfscope.models.runtime.distance import doublings_outside, is_measured_library, loop_half_widths
+from perfscope.models.runtime.doubt import Doubt, in_program_half_widths, lent_share
 from perfscope.models.runtime.family import Family, Mask, Physics
 from perfscope.models.runtime.held_out import trusted
 from perfscope.models.runtime.host import timing_masks
 from perfscope.models.runtime.inputs import LIBRARIES, features_of, regimes_of, with_sizes
-from perfscope.models.runtime.intervals import LAUNCH_SLACK_S
 from perfscope.models.runtime.learned import Learned
 from perfscope.models.runtime.network import Singles, mean_output
-from perfscope.models.runtime.residual import Rows
+from perfscope.models.runtime.residual import DEVICE, HOST, Rows
 from perfscope.models.runtime.settings import Setting, setting_of, weights_of
 
 _GUESSED_HALF_WIDTH = 0.25
+"""Added for a card whose specification lacks some figures."""
 _OTHER_ARITHMETIC_TRUST = 0.75
+"""How much of the general residual holds in a data type that has no measurements."""
+
+
+@dataclass(frozen=True)
+class Described:
+    """Some rows on one card, as the physics and the residual see them. Each part is worked out only if it is used."""
+
+    ops: pd.DataFrame
+    gpu: Gpu
+    cards: Cards
+    physics: Physics
+    learned: Learned | None
+
+    @cached_property
+    def regimes(self) -> Floats:
+        return regimes_of(self.ops, self.cards, self.physics)
+
+    @cached_property
+    def inputs(self) -> Singles:
+        """The networks' inputs; no columns if nothing was learned."""
+        if not self.learned:
+            return np.zeros((len(self.ops), 0), "f4")
+        summary = self.learned.summary
+        return summary.scaler.scaled(features_of(self.ops, self.cards, self.physics, summary.libraries))
+
+    @cached_property
+    def sizes(self) -> Floats:
+        names = self.learned.summary.sizes if self.learned else ()
+        return np.array([self.ops[name].to_numpy(float) for name in names]).T
+
+    @cached_property
+    def timing(self) -> tuple[Mask, Mask]:
+        """See `timing_masks`."""
+        return timing_masks(self.ops)
+
+    @cached_property
+    def by_setting(self) -> list[tuple[Setting, Rows | slice]]:
+        """The rows of each setting. A library without measurements counts as none."""
+        measured_libraries = self.learned.summary.libraries if self.learned else []
+        return list(_by_setting(self.ops, self.gpu, self.cards, measured_libraries))
 
 
 @dataclass(frozen=True)
 class Account:
     """A family's forecast of some rows, with all that went into it."""
 
-    ops: pd.DataFrame
-    cards: Cards
-    physics: Physics
-    regimes: Floats
-    inputs: Singles
-    """The networks' inputs; no columns if nothing was learned."""
+    rows: Described
     device_s: Floats
     host_factor: Floats
-    half_width: Floats
-    lean: Floats
-    """The log of the interval's middle over the forecast. Without measurements, slower is likelier than faster."""
-    slack_s: Floats
-    """The least that the interval reaches above the forecast."""
-    reasons: Reasons
-    timing: tuple[Mask, Mask]
+    """On the host's part of the time."""
+    doubt: Doubt
 
 
 @dataclass(frozen=True)
@@ -52,65 +84,113 @@ class FamilyModel:
 
     @property
     def constants(self) -> dict[str, float]:
-        priors = {name: prior.value for name, prior in priors_of(self.family).items()}
+        """The fitted ones, and the priors of any that the physics has gained since the fit."""
         fitted = self.learned.summary.constants if self.learned else {}
-        return {name: fitted.get(name, value) for name, value in priors.items()}
+        return {name: fitted.get(name, prior.value) for name, prior in priors_of(self.family).items()}
 
     def account(self, ops: pd.DataFrame, gpu: Gpu) -> Account:
-        cards, count, timing = cards_of(ops, [gpu]), len(ops), timing_masks(ops)
-        physics = self.family.physics(ops, cards, self.constants)
-        regimes, factors, inputs = regimes_of(ops, cards, physics), np.zeros((count, 2)), np.zeros((count, 0), "f4")
+        cards = cards_of(ops, [gpu])
+        rows = Described(ops, gpu, cards, self.family.physics(ops, cards, self.constants), self.learned)
+        log_factors = self._residual(rows)
+        _, timed_alone = rows.timing
+        return Account(
+            rows=rows,
+            device_s=rows.physics.time_s * np.exp(log_factors[:, DEVICE]),
+            host_factor=np.exp(log_factors[:, HOST] * timed_alone),
+            doubt=self._doubt(rows),
+        )
+
+    def _residual(self, rows: Described) -> Floats:
+        """The logarithms of the learned factors on the device's time and on the host's."""
+        log_factors = np.zeros((len(rows.ops), 2))
+        if not self.learned:
+            return log_factors
+        summary = self.learned.summary
+        for setting, chosen in rows.by_setting:
+            is_first_hand = is_measured_library(summary, setting) or summary.is_own_card(rows.gpu)
+            if share := 1.0 if is_first_hand else lent_share(self.family.name):
+                log_factors[chosen] = share * _log_factors(
+                    self.learned, setting, rows.inputs[chosen], rows.sizes[chosen]
+                )
+        if rows.physics.unlearned is not None:
+            log_factors[rows.physics.unlearned, DEVICE] = 0
+        if rows.physics.unmeasured:
+            is_unmeasured, _ = rows.physics.unmeasured
+            log_factors[is_unmeasured, DEVICE] = 0
+        return log_factors
+
+    def _doubt(self, rows: Described) -> Doubt:
+        doubt = self._doubt_of_physics(rows)
+        if self.learned:
+            doubt = self._doubt_of_learned(self.learned, rows, doubt)
+        known_libraries = {*LIBRARIES, *(self.learned.summary.libraries if self.learned else [])}
+        for name in rows.ops.library.unique():
+            if isinstance(name, str) and name not in known_libraries:
+                is_named = (rows.ops.library == name).to_numpy()
+                doubt.reasons[is_named] = f"the library {name[:40]!r} is unknown: a typical one stands in"
+        if rows.cards.guessed[0]:
+            doubt.half_width[:] = np.hypot(doubt.half_width, _GUESSED_HALF_WIDTH)
+            doubt.reasons[:] = "the specification lacks sm_count, boost_mhz, l2_mb or tdp_w"
+        return doubt
+
+    def _doubt_of_physics(self, rows: Described) -> Doubt:
+        """Where no measurement says better."""
+        factors = rows.physics.unmeasured_range or self.family.unmeasured_range
+        low, high = (np.broadcast_to(np.log(factor), len(rows.ops)) for factor in factors)
+        reasons = np.empty(len(rows.ops), object)
+        reasons[:] = "this operator has no measurements"
+        if rows.physics.unmeasured:
+            is_unmeasured, why = rows.physics.unmeasured
+            reasons[is_unmeasured] = why
+        return Doubt(half_width=(high - low) / 2, lean=(high + low) / 2, reasons=reasons)
+
+    def _doubt_of_learned(self, learned: Learned, rows: Described, of_physics: Doubt) -> Doubt:
+        """From the errors on what training held out. Rows of an unmeasured sort keep the doubt ``of_physics``."""
         low, high = np.log(self.family.unmeasured_range)
-        unmeasured = (high - low) / 2
-        half_width, lean = np.full(count, unmeasured), np.full(count, (high + low) / 2)
-        reasons = np.full(count, "this operator has no measurements", object)
-        slack_s = np.full(count, LAUNCH_SLACK_S)
-        libraries = self.learned.summary.libraries if self.learned else []
-        features = features_of(ops, cards, physics, libraries) if self.learned else {}
-        if self.learned and list(features) == self.learned.summary.scaler.names:
-            summary = self.learned.summary
-            inputs = summary.scaler.scaled(features)
-            sizes, lean = ops[list(summary.sizes)].to_numpy(float), np.zeros(count)
-            for setting, rows in _by_setting(ops, cards, libraries):
-                factors[rows] = _log_factors(self.learned, setting, inputs[rows], sizes[rows])
-                slack_s[rows] *= not is_measured_library(summary, setting)
-                half_width[rows], reasons[rows] = half_widths(summary, setting, regimes[rows], sizes[rows], unmeasured)
-        if physics.unlearned is not None:
-            factors[physics.unlearned, 0] = 0
-        if physics.unmeasured:
-            sort, why = physics.unmeasured
-            factors[sort, 0], lean[sort], reasons[sort] = 0, (high + low) / 2, why
-            half_width[sort] = unmeasured
-        for name in set(ops.library.dropna().unique()) - {*LIBRARIES, *libraries}:
-            reasons[(ops.library == name).to_numpy()] = f"the library {name[:40]!r} is unknown: a typical one stands in"
-        if cards.guessed[0]:
-            half_width = np.hypot(half_width, _GUESSED_HALF_WIDTH)
-            reasons[:] = "the specification lacks sm_count, boost_mhz, l2_mb or tdp_w"
-        device_s, host_factor = physics.time_s * np.exp(factors[:, 0]), np.exp(factors[:, 1] * timing[1])
-        doubts = (half_width, lean, slack_s, reasons)
-        return Account(ops, cards, physics, regimes, inputs, device_s, host_factor, *doubts, timing)
+        half_width, reasons = np.empty(len(rows.ops)), np.empty(len(rows.ops), object)
+        launch_share = rows.physics.launch_s / rows.physics.time_s
+        for setting, chosen in rows.by_setting:
+            in_loop, reasons[chosen] = loop_half_widths(
+                learned.summary, setting, rows.regimes[chosen], rows.sizes[chosen], unmeasured=(high - low) / 2
+            )
+            in_program = in_program_half_widths(in_loop, launch_share[chosen], setting.is_uncommon)
+            half_width[chosen] = np.where(rows.cards.in_program[chosen], in_program, in_loop)
+        lean = np.zeros(len(rows.ops))
+        if rows.physics.unmeasured:
+            is_unmeasured, _ = rows.physics.unmeasured
+            half_width[is_unmeasured] = of_physics.half_width[is_unmeasured]
+            lean[is_unmeasured] = of_physics.lean[is_unmeasured]
+            reasons[is_unmeasured] = of_physics.reasons[is_unmeasured]
+        return Doubt(half_width, lean, reasons)
 
 
-def _by_setting(ops: pd.DataFrame, cards: Cards, libraries: list[str]) -> Iterator[tuple[Setting, Rows]]:
-    """A library without measurements counts as none."""
-    codes, names = pd.factorize(ops.library)
-    library = np.array([libraries.index(name) + 1 if name in libraries else 0 for name in [*names, None]])[codes]
-    groups = (library * 2 + cards.on_tensor_cores) * 16 + cards.element_bytes
-    for group in np.unique(groups):
-        rows = np.flatnonzero(groups == group)
-        yield setting_of(cards, rows[0], [None, *libraries][library[rows[0]]]), rows
+def _by_setting(
+    ops: pd.DataFrame, gpu: Gpu, cards: Cards, libraries: list[str]
+) -> Iterator[tuple[Setting, Rows | slice]]:
+    name_of_row, names = pd.factorize(ops.library, use_na_sentinel=False)
+    choices = [None, *libraries]
+    library = np.array([choices.index(name) if name in libraries else 0 for name in names])[name_of_row]
+    # An element has fewer than 16 bytes, so each setting gets a number of its own.
+    setting_numbers = (2 * library + cards.on_tensor_cores) * 16 + cards.element_bytes
+    distinct = pd.unique(setting_numbers)
+    for number in distinct:
+        rows = np.flatnonzero(setting_numbers == number)
+        yield setting_of(gpu, cards, rows[0], choices[library[rows[0]]]), slice(None) if len(distinct) == 1 else rows
 
 
 def _log_factors(learned: Learned, setting: Setting, inputs: Singles, sizes: Floats) -> Floats:
-    """The device's and the host's, for rows of one setting."""
+    """For rows of one setting, the residual's three layers: general, particular to like cards, and the quirks."""
     measured = learned.summary.measured
     settings = [known.setting for known in measured]
     blend = weights_of(settings, setting)
-    factors = trusted(learned.summary.trust, blend) * mean_output(learned.general, inputs)
+    general = trusted(learned.summary.trust, blend) * mean_output(learned.general, inputs)
     if not blend.any():
-        return _OTHER_ARITHMETIC_TRUST * factors
-    factors += mean_output([learned.particular.mixed(np.kron(np.eye(2), blend[:, None]).astype("f4"))], inputs)
+        return _OTHER_ARITHMETIC_TRUST * general
+
+    # The same blend of the measured settings' outputs serves for the device's factor and for the host's.
+    mixture = np.kron(np.eye(2), blend[:, None]).astype("f4")
+    log_factors = general + mean_output([learned.particular.mixed(mixture)], inputs)
     if setting in settings and (forest := learned.forests.get(number := settings.index(setting))):
-        inside = np.exp(-doublings_outside([measured[number]], sizes).sum(axis=1))
-        factors += (inside * forest.at(with_sizes(inputs, sizes)))[:, None]
-    return factors
+        nearness = np.exp(-doublings_outside([measured[number]], sizes).sum(axis=1))
+        log_factors += (nearness * forest.at(with_sizes(inputs, sizes)))[:, None]
+    return log_factors

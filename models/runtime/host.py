@@ -20,15 +20,17 @@ HOST_HALF_WIDTH = 0.45
 def timing_masks(ops: pd.DataFrame) -> tuple[Mask, Mask]:
     """The rows that are launched back to back, and those that are timed one call at a time."""
     eager = ops.timing.isin(["eager"]).to_numpy()
-    single = eager & ops.source.isin(EVENT_TIMED_SOURCES).to_numpy() if "source" in ops else np.zeros_like(eager)
-    return eager & ~single, single
+    if "source" not in ops:
+        return eager, np.zeros_like(eager)
+    timed_alone = eager & ops.source.isin(EVENT_TIMED_SOURCES).to_numpy()
+    return eager & ~timed_alone, timed_alone
 
 
 def with_host(
-    device_s: Floats, queued: Mask, single: Mask, constants: Constants, host_factor: Floats | float = 1.0
+    device_s: Floats, queued: Mask, timed_alone: Mask, constants: Constants, host_factor: Floats | float = 1.0
 ) -> Floats:
     """Queued launches overlap the GPU's work, so the slower side sets the pace. A single call pays for both."""
-    time_s = device_s + single * constants["single_call_s"] * host_factor
+    time_s = device_s + timed_alone * constants["single_call_s"] * host_factor
     if not queued.any():
         return time_s
     interval_s = np.full_like(device_s, constants["launch_interval_s"]) * host_factor

@@ -6,7 +6,6 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from perfscope.core.errors import InputError
 from perfscope.models.runtime.cards import Cards, Floats
 from perfscope.models.runtime.family import Physics, column
 from perfscope.models.runtime.network import Singles
@@ -14,7 +13,8 @@ from perfscope.models.runtime.trees import Halves
 
 LIBRARIES = ("pytorch", "vllm", "sglang", "trtllm", "nccl")
 """The libraries that the public measurements cover. Any other is forecast as a typical one."""
-RETRAIN = "Run `perfscope train` again, or delete the folder weights in $PERFSCOPE_HOME to use the shipped ones."
+_LONGEST_LOG_LAUNCHES = 9
+"""Kernels that last longer than about 8,000 launches all count as equally long."""
 
 
 def features_of(ops: pd.DataFrame, cards: Cards, physics: Physics, libraries: Sequence[str]) -> dict[str, Floats]:
@@ -31,18 +31,21 @@ def features_of(ops: pd.DataFrame, cards: Cards, physics: Physics, libraries: Se
         "card:hbm": cards.hbm,
         "card:amd": cards.amd,
     }
-    codes, names = pd.factorize(ops.library)
-    named = {f"library:{name}": np.append(names == name, False)[codes].astype(float) for name in libraries}
+    name_of_row, names = pd.factorize(ops.library.to_numpy(object), use_na_sentinel=False)
+    named = {f"library:{name}": (names == name).astype(float)[name_of_row] for name in libraries}
     return physics.features() | shared | named
 
 
 def regimes_of(ops: pd.DataFrame, cards: Cards, physics: Physics) -> Floats:
     """Where each row lies between launch-bound, compute-bound and memory-bound: a few columns from 0 to 1."""
-    work_s = (column(ops, "flops") / cards.peak_flops_per_s, column(ops, "dram_bytes") / cards.dram_bytes_per_s)
-    shares = [np.minimum(time_s / physics.time_s, 1) for time_s in (physics.launch_s, *work_s)]
+    launch_share = physics.launch_s / physics.time_s
+    compute_share = column(ops, "flops") / cards.peak_flops_per_s / physics.time_s
+    memory_share = column(ops, "dram_bytes") / cards.dram_bytes_per_s / physics.time_s
+    length = -np.log(launch_share) / _LONGEST_LOG_LAUNCHES
     # Libraries have other kernels for a batch of products.
     batched = 0.5 * ((column(ops, "batch") > 1) & (column(ops, "m") > 0))
-    return np.column_stack([*shares, np.minimum(np.log(physics.time_s / physics.launch_s) / 9, 1), batched])
+    regimes: Floats = np.minimum([launch_share, compute_share, memory_share, length, batched], 1).T
+    return regimes
 
 
 def with_sizes(inputs: Singles, sizes: Floats) -> Halves:
@@ -73,14 +76,15 @@ class Scaler(msgspec.Struct, frozen=True):
         return Scaler(list(measured), low.tolist(), high.tolist(), mean.tolist(), deviation.tolist())
 
     def scaled(self, features: dict[str, Floats]) -> Singles:
-        if list(features) != self.names:
-            raise InputError(f"The runtime weights are another version's. {RETRAIN}")
+        """A row for each op. A feature that the physics has lost since the fit stays at its mean."""
         inputs = np.empty((len(self.names), len(features["work"])), "f4")
-        for row, values, low, high in zip(inputs, features.values(), self.low, self.high, strict=True):
-            np.clip(values, low, high, out=row)
-        inputs -= np.array(self.mean, "f4")[:, None]
-        inputs /= np.array(self.deviation, "f4")[:, None]
-        return np.ascontiguousarray(inputs.T)
+        for row, name, mean in zip(inputs, self.names, self.mean, strict=True):
+            row[:] = features.get(name, mean)
+        low, high, means, deviations = np.array([self.low, self.high, self.mean, self.deviation], "f4")[:, :, None]
+        np.minimum(np.maximum(inputs, low, out=inputs), high, out=inputs)
+        inputs -= means
+        inputs /= deviations
+        return inputs.T
 
     def starting(self, prefix: str) -> Singles:
         """1 for each feature whose name starts so."""

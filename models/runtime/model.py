@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -10,41 +10,41 @@ from zipfile import BadZipFile
 
 import msgspec
 import numpy as np
-import numpy.typing as npt
 import pandas as pd
 
 from perfscope.core.errors import InputError
 from perfscope.core.gpu import Gpu
-from perfscope.core.op_table import rows_of_kinds
+from perfscope.core.ops import KINDS
 from perfscope.models.runtime.adjustment import Adjustment
+from perfscope.models.runtime.columns import NUMBER_COLUMNS, REASON_COLUMNS, forecast_columns
 from perfscope.models.runtime.families.registry import FAMILIES
-from perfscope.models.runtime.family import Constants, Family, column
-from perfscope.models.runtime.family_model import Account, FamilyModel
-from perfscope.models.runtime.host import HOST_HALF_WIDTH, with_host
-from perfscope.models.runtime.inputs import RETRAIN
-from perfscope.models.runtime.learned import Learned
+from perfscope.models.runtime.family import Family
+from perfscope.models.runtime.family_model import FamilyModel
+from perfscope.models.runtime.host import HOST_HALF_WIDTH
+from perfscope.models.runtime.learned import FORMAT, Learned
+from perfscope.models.runtime.migration import migrated
+from perfscope.models.runtime.residual import Rows
 
 SHIPPED = Path(__file__).parent.parent / "weights"
-_TIMES = ("time_s", "time_low_s", "time_high_s", "device_time_s", "compute_s", "memory_s")
-_BOUNDS = np.array(["compute", "memory", "launch", "link"], object)
+_BLOCK_ROWS = 16384
+"""A long table is forecast this many rows at a time, so that the physics' arrays stay in the processor's cache."""
 
 
-def family_rows(ops: pd.DataFrame) -> Iterator[tuple[Family, npt.NDArray[np.intp]]]:
+def family_rows(ops: pd.DataFrame) -> Iterator[tuple[Family, Rows]]:
     """Each family that has rows in the table, with their positions."""
-    unplaced = len(ops)
+    tag_of_row, tags = pd.factorize(ops["op"])
     for family in FAMILIES:
-        if not unplaced:
-            return
-        rows = np.flatnonzero(rows_of_kinds(ops, family.kinds.__contains__))
-        unplaced -= len(rows)
-        if len(rows):
-            yield family, rows
+        belongs = np.array([KINDS[tag] in family.kinds for tag in tags], bool)
+        if belongs.any():
+            yield family, np.flatnonzero(belongs[tag_of_row])
 
 
 @dataclass(frozen=True)
 class RuntimeModel:
     fitted: Mapping[str, FamilyModel]
     """By family. The others forecast from their physics alone."""
+    for_own_cards: Mapping[str, FamilyModel] = field(default_factory=dict)
+    """By family, weights of an earlier format. They serve only the cards that the user had measured."""
 
     @staticmethod
     def fit(measurements: pd.DataFrame, *, effort: float = 1.0) -> "RuntimeModel":
@@ -60,8 +60,13 @@ class RuntimeModel:
     @staticmethod
     def load(folder: Path = SHIPPED) -> "RuntimeModel":
         """Each file is read once, unless it changes."""
-        paths = [(family, path) for family in FAMILIES if (path := weights_file(folder, family.name)).exists()]
-        return RuntimeModel({family.name: _read(family, path, path.stat().st_mtime_ns) for family, path in paths})
+        fitted, for_own_cards = {}, {}
+        for family in FAMILIES:
+            path = weights_file(folder, family.name)
+            if path.exists() and (model := _read(family, path, path.stat().st_mtime_ns)) and model.learned:
+                is_current = model.learned.summary.format == FORMAT
+                (fitted if is_current else for_own_cards)[family.name] = model
+        return RuntimeModel(fitted, for_own_cards)
 
     def save(self, folder: Path) -> None:
         """Writes one file for each fitted family, and leaves the others' files alone."""
@@ -71,28 +76,38 @@ class RuntimeModel:
 
     def adjustments(self, measurements: pd.DataFrame, gpu: Gpu) -> dict[str, Adjustment]:
         """What measurements on ``gpu`` say about each family that they belong to."""
-        models = [(self._model(family), measurements.iloc[rows]) for family, rows in family_rows(measurements)]
-        return {model.family.name: Adjustment.fit(model, model.account(rows, gpu)) for model, rows in models}
+        adjustments = {}
+        for family, rows in family_rows(measurements):
+            model = self._model(family, gpu)
+            adjustments[family.name] = Adjustment.fit(model, model.account(measurements.iloc[rows], gpu))
+        return adjustments
 
     def forecast(
         self, ops: pd.DataFrame, gpu: Gpu, adjustments: Mapping[str, Adjustment] | None = None
     ) -> pd.DataFrame:
         """See `forecast_times`."""
-        columns: dict[str, Any] = {name: np.full(len(ops), np.nan) for name in (*_TIMES, "waves", "sustained_clock_hz")}
-        columns |= {name: np.full(len(ops), None, object) for name in ("bound", "extrapolation")}
+        columns: dict[str, Any] = {name: np.full(len(ops), np.nan) for name in NUMBER_COLUMNS}
+        columns |= {name: np.empty(len(ops), object) for name in REASON_COLUMNS}
         for family, rows in family_rows(ops):
-            model = self._model(family)
-            account = model.account(ops if len(rows) == len(ops) else ops.iloc[rows], gpu)
-            if adjustment := (adjustments or {}).get(family.name):
-                found = _columns(adjustment.apply(account), adjustment.constants, adjustment.host_half_width)
-            else:
-                found = _columns(account, model.constants, HOST_HALF_WIDTH)
-            for name, values in found.items():
-                columns[name][rows] = values
-        columns["extrapolated"] = pd.notna(columns["extrapolation"])
-        return pd.DataFrame({name: pd.Series(values, ops.index, values.dtype) for name, values in columns.items()})
+            model, adjustment = self._model(family, gpu), (adjustments or {}).get(family.name)
+            for block in np.array_split(rows, -(-len(rows) // _BLOCK_ROWS)):
+                account = model.account(ops if len(block) == len(ops) else ops.take(block), gpu)
+                if adjustment:
+                    found = forecast_columns(
+                        adjustment.apply(account), adjustment.constants, adjustment.host_half_width
+                    )
+                else:
+                    found = forecast_columns(account, model.constants, HOST_HALF_WIDTH)
+                for name, values in found.items():
+                    columns[name][block] = values
+        columns["extrapolated"] = columns["extrapolation"].astype(bool)
+        series = {name: pd.Series(values, ops.index, values.dtype, copy=False) for name, values in columns.items()}
+        return pd.DataFrame(series, copy=False)
 
-    def _model(self, family: Family) -> FamilyModel:
+    def _model(self, family: Family, gpu: Gpu) -> FamilyModel:
+        earlier = self.for_own_cards.get(family.name)
+        if earlier and earlier.learned and earlier.learned.summary.is_own_card(gpu):
+            return earlier
         return self.fitted.get(family.name) or FamilyModel(family)
 
 
@@ -101,37 +116,16 @@ def weights_file(folder: Path, family: str) -> Path:
 
 
 @lru_cache(maxsize=64)
-def _read(family: Family, path: Path, _changed_ns: int) -> FamilyModel:
+def _read(family: Family, path: Path, _changed_ns: int) -> FamilyModel | None:
+    """``None`` for weights of an earlier format that hold nothing of the user's."""
     try:
         learned = Learned.load(path)
+        if learned.summary.format == FORMAT:
+            return FamilyModel(family, learned)
+        shipped = RuntimeModel.load().fitted if path.parent != SHIPPED else {}
+        return migrated(learned, shipped.get(family.name) or FamilyModel(family))
     except (OSError, ValueError, KeyError, EOFError, BadZipFile, zlib.error, msgspec.DecodeError) as error:
-        raise InputError(f"{path}: these weights are damaged. {RETRAIN}") from error
-    return FamilyModel(family, learned)
-
-
-def _columns(account: Account, constants: Constants, host_half_width: float) -> dict[str, Any]:
-    physics, cards, (queued, single) = account.physics, account.cards, account.timing
-
-    def time_s(side: int) -> Any:
-        margin = np.exp(side * account.half_width + abs(side) * account.lean)
-        host = account.host_factor * np.where(queued, np.exp(side * host_half_width), margin)
-        floor_s = np.maximum(least_s, (side > 0) * (account.device_s + account.slack_s))
-        return with_host(np.maximum(account.device_s * margin, floor_s), queued, single, constants, host)
-
-    compute_s = column(account.ops, "flops") / cards.peak_flops_per_s
-    memory_s = column(account.ops, "dram_bytes") / cards.dram_bytes_per_s
-    # No correction may beat the card's peak, unless the physics allows for it, as with Winograd's method.
-    least_s = compute_s / physics.most_of_peak
-    launch_s = np.where(queued, constants["launch_interval_s"], physics.launch_s)
-    limits = [compute_s, memory_s, launch_s, *([] if physics.link_s is None else [np.nan_to_num(physics.link_s)])]
-    optional = {"waves": physics.waves, "sustained_clock_hz": physics.sustained_clock_hz}
-    return {
-        "time_s": time_s(0),
-        "time_low_s": time_s(-1),
-        "time_high_s": time_s(1),
-        "device_time_s": np.maximum(account.device_s, least_s),
-        "compute_s": compute_s,
-        "memory_s": memory_s,
-        "bound": _BOUNDS[np.argmax(limits, axis=0)],
-        "extrapolation": account.reasons,
-    } | {name: values for name, values in optional.items() if values is not None}
+        raise InputError(
+            f"{path}: these weights are damaged. Run `perfscope train` again, or delete the folder weights in "
+            "$PERFSCOPE_HOME to use the shipped ones."
+        ) from error

@@ -9,6 +9,10 @@ import numpy.typing as npt
 
 Singles = npt.NDArray[np.float32]
 
+BLOCK_ROWS = 512
+"""So many rows' activations stay in the processor's cache."""
+_WARM_UP_STEPS = 50
+
 
 @dataclass(frozen=True)
 class Network:
@@ -31,7 +35,7 @@ class Network:
             layer = layers[-1] @ weight
             layer += bias
             if depth < len(self.weights):
-                layer *= layer > 0
+                np.maximum(layer, 0, out=layer)
             layers.append(layer)
         return layers
 
@@ -53,10 +57,10 @@ class Network:
 
 def mean_output(networks: Sequence[Network], inputs: Singles) -> npt.NDArray[np.float64]:
     total = np.zeros((len(inputs), len(networks[0].biases[-1])))
-    # In pieces that stay in the processor's cache.
-    for start in range(0, len(inputs), 1024):
+    for start in range(0, len(inputs), BLOCK_ROWS):
+        rows = slice(start, start + BLOCK_ROWS)
         for network in networks:
-            total[start : start + 1024] += network.layers(inputs[start : start + 1024])[-1]
+            total[rows] += network.layers(inputs[rows])[-1]
     return total / len(networks)
 
 
@@ -71,7 +75,7 @@ class Adam:
 
     def step(self, gradients: list[Singles]) -> None:
         self._taken += 1
-        rate = self._rate * min(self._taken / 50, 1 - (self._taken - 1) / self._steps)
+        rate = self._rate * min(self._taken / _WARM_UP_STEPS, 1 - (self._taken - 1) / self._steps)
         for parameter, mean, square, gradient in zip(
             self._parameters, self._means, self._squares, gradients, strict=True
         ):

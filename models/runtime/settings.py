@@ -5,23 +5,29 @@ architecture run the same kernels, and near twins share more. The weights are th
 so they fall to nothing far from every measured card.
 """
 
+import math
 from collections.abc import Sequence
 
 import msgspec
 import numpy as np
 
-from perfscope.models.runtime.cards import Cards, Floats
-from perfscope.models.runtime.families.throttle import watts_per_sm_ghz
+from perfscope.core.gpu import Gpu
+from perfscope.models.runtime.cards import Cards, Floats, figures_of
+
+Position = tuple[float, ...]
 
 _ARCHITECTURE_SHARE, _TWIN_SHARE = 0.4, 0.45
 """Of what is particular to a card. The rest belongs to the one machine that was measured."""
 _PROCESS_SCALE = 0.5
+_OTHER_MAKER_DISTANCE = 3.0
 _OTHER_LIBRARY_SHARE = 0.55
+"""How much of one library's correction on a card recurs in another's."""
+_NEWEST_UNCOMMON_NM = 10
 
 
 class Setting(msgspec.Struct, frozen=True):
-    architecture: tuple[float, ...]
-    build: tuple[float, ...]
+    architecture: Position
+    build: Position
     """Both are positions, scaled so that cards one unit apart have little in common."""
     arithmetic: tuple[bool, float]
     """Whether it runs on tensor cores, and an element's bytes."""
@@ -31,42 +37,55 @@ class Setting(msgspec.Struct, frozen=True):
     def is_uncommon(self) -> bool:
         """Older than Ampere, or AMD's. Few such cards were measured, and they differ much among themselves."""
         *_, process, amd = self.architecture
-        return bool(process > np.log(10) / _PROCESS_SCALE or amd)
+        return bool(process > math.log(_NEWEST_UNCOMMON_NM) / _PROCESS_SCALE or amd)
 
     def same_card(self, other: "Setting") -> bool:
         return self.architecture == other.architecture and self.build == other.build
 
 
-def setting_of(cards: Cards, row: int, library: str | None) -> Setting:
-    card = cards.take(slice(row, row + 1))
-    clocks = card.sm_count * card.clock_hz
-    architecture = [
-        np.log(card.tensor_flops_per_s / clocks) / 0.6,
-        np.log(card.fp32_flops_per_s / clocks) / 0.6,
-        np.log(card.shared_bytes_per_sm) / 0.5,
-        np.log(card.process_nm) / _PROCESS_SCALE,
-        3 * card.amd,
-    ]
-    figures = (card.sm_count, card.clock_hz, card.dram_bytes_per_s, card.l2_bytes, watts_per_sm_ghz(card))
-    build = [np.log(figure) / scale for figure, scale in zip(figures, (0.5, 0.5, 0.7, 0.8, 0.5), strict=True)]
-    positions = (tuple(round(float(value[0]), 2) for value in values) for values in (architecture, build))
-    return Setting(
-        next(positions), next(positions), (bool(card.on_tensor_cores[0]), float(card.element_bytes[0])), library
+def setting_of(gpu: Gpu, cards: Cards, row: int, library: str | None) -> Setting:
+    """The setting of one row, which runs on ``gpu``."""
+    arithmetic = bool(cards.on_tensor_cores[row]), float(cards.element_bytes[row])
+    return Setting(*position_of(gpu), arithmetic, library)
+
+
+def position_of(gpu: Gpu) -> tuple[Position, Position]:
+    """A card's `Setting.architecture` and `Setting.build`. They are stored with the weights, and must not change."""
+    card = figures_of(gpu)
+    sm_cycles_per_s = card["sm_count"] * card["clock_hz"]
+
+    def coordinate(figure: float, scale: float) -> float:
+        return round(math.log(figure) / scale, 2)
+
+    architecture = (
+        coordinate(card["tensor_flops_per_s"] / sm_cycles_per_s, scale=0.6),
+        coordinate(card["fp32_flops_per_s"] / sm_cycles_per_s, scale=0.6),
+        coordinate(card["shared_bytes_per_sm"], scale=0.5),
+        coordinate(card["process_nm"], scale=_PROCESS_SCALE),
+        _OTHER_MAKER_DISTANCE * card["amd"],
     )
+    build = (
+        coordinate(card["sm_count"], scale=0.5),
+        coordinate(card["clock_hz"], scale=0.5),
+        coordinate(card["dram_bytes_per_s"], scale=0.7),
+        coordinate(card["l2_bytes"], scale=0.8),
+        coordinate(card["power_limit_w"] / (sm_cycles_per_s / 1e9), scale=0.5),
+    )
+    return architecture, build
 
 
 def card_likeness(these: Sequence[Setting], those: Sequence[Setting]) -> Floats:
     """From 0 to 1 for each pair, whatever their libraries. It is 0 between different kinds of arithmetic."""
 
-    def distance(field: str) -> Floats:
+    def squared_distance(field: str) -> Floats:
         first, second = (np.array([getattr(setting, field) for setting in side], float) for side in (these, those))
         squares: Floats = ((first[:, None] - second) ** 2).sum(axis=2)
         return squares
 
-    architecture, build = distance("architecture"), distance("build")
+    architecture, build = squared_distance("architecture"), squared_distance("build")
     own = (1 - _ARCHITECTURE_SHARE - _TWIN_SHARE) * (architecture + build == 0)
     shared = np.exp(-architecture) * (_ARCHITECTURE_SHARE + _TWIN_SHARE * np.exp(-build))
-    likeness: Floats = (shared + own) * (distance("arithmetic") == 0)
+    likeness: Floats = (shared + own) * (squared_distance("arithmetic") == 0)
     return likeness
 
 

@@ -15,7 +15,9 @@ Halves = npt.NDArray[np.float16]
 
 _DEPTH = 10
 _FIRST_ROUNDS, _LAST_ROUNDS = 40, 60
+_BLOCK_ROWS = 128
 _LEAF = 255
+"""In place of a feature's number."""
 _LEAF_STEP = 2.0**-11
 """Leaves are rounded to this, which halves the file."""
 _PARAMETERS = {
@@ -45,17 +47,19 @@ class Forest:
     def at(self, inputs: Halves) -> Floats:
         features, thresholds, left, leaves = self._tables
         total = np.empty(len(inputs))
-        for start in range(0, len(inputs), 128):
-            block = inputs[start : start + 128].astype("f4")
-            rows, nodes = np.arange(len(block))[:, None] * block.shape[1], self.roots[None]
+        for start in range(0, len(inputs), _BLOCK_ROWS):
+            block = inputs[start : start + _BLOCK_ROWS].astype("f4")
+            # Every row walks down every tree at once. `take` reads the block as one flat run of numbers.
+            row_starts, nodes = np.arange(len(block))[:, None] * block.shape[1], self.roots[None]
             for _ in range(_DEPTH):
-                nodes = left.take(nodes) + (block.take(features.take(nodes) + rows) >= thresholds.take(nodes))
-            total[start : start + 128] = leaves.take(nodes).sum(axis=1)
+                goes_right = block.take(row_starts + features.take(nodes)) >= thresholds.take(nodes)
+                nodes = left.take(nodes) + goes_right
+            total[start : start + _BLOCK_ROWS] = leaves.take(nodes).sum(axis=1)
         return total
 
     @cached_property
     def _tables(self) -> tuple[npt.NDArray[Any], ...]:
-        """A leaf becomes a split that always leads back to itself."""
+        """Each node's feature, threshold, left child and value. A leaf becomes a split that leads back to itself."""
         split, values = self.features != _LEAF, self.values.astype("f4")
         tree = np.searchsorted(self.roots, np.arange(len(split)), side="right") - 1
         # A tree has one more node than twice its splits, and children follow in their parents' order.
@@ -75,6 +79,7 @@ def grow(inputs: Halves, targets: Floats, checked: Mask) -> tuple[Forest, Floats
 
 
 def forest_of(booster: Any) -> Forest:
+    """An XGBoost model's trees, each walked level by level."""
     features: list[int] = []
     values: list[float] = []
     roots = []
@@ -85,5 +90,6 @@ def forest_of(booster: Any) -> Forest:
             value, is_leaf = tree["split_conditions"][node], tree["left_children"][node] < 0
             features.append(_LEAF if is_leaf else tree["split_indices"][node])
             values.append(round(value / _LEAF_STEP) * _LEAF_STEP if is_leaf else value)
-            nodes += [] if is_leaf else [tree["left_children"][node], tree["right_children"][node]]
+            if not is_leaf:
+                nodes += [tree["left_children"][node], tree["right_children"][node]]
     return Forest(np.array(features, "u1"), np.array(values, "f2"), np.array(roots, "i4"))

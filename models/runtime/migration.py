@@ -1,0 +1,64 @@
+"""Carries what a user's weights of format 1 learned about their own cards over to the present physics.
+
+Such weights correct a physics that is gone, so for most cards the shipped ones are better. What only they know is how
+the user's cards differ, and that is in two places. The user's rows moved the constants away from those that shipped
+with format 1: the present constants are moved by the same factors. And the networks learned the rest: they read the
+features that still go by the same names. The trees are dropped, since they followed the old physics shape by shape.
+"""
+
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from perfscope.core.catalogue import catalogue
+from perfscope.models.runtime.family_model import FamilyModel
+from perfscope.models.runtime.learned import Learned, Measured
+from perfscope.models.runtime.settings import Setting, position_of
+
+
+class _ShippedFamily(msgspec.Struct):
+    sources: list[str]
+    constants: dict[str, float]
+
+
+class _Shipped(msgspec.Struct):
+    """What shipped with format 1, as far as it is needed to tell what a user's training changed."""
+
+    families: dict[str, _ShippedFamily]
+    card_positions: dict[str, tuple[float, ...]]
+    """By id, the `Setting.architecture` and `Setting.build` that each card of the catalogue had."""
+
+
+def migrated(old: Learned, shipped: FamilyModel) -> FamilyModel | None:
+    """The model for the user's own cards. ``None`` if the weights were trained on public measurements alone."""
+    release = msgspec.json.decode(Path(__file__).with_name("format_1.json").read_bytes(), type=_Shipped)
+    then, summary = release.families[shipped.family.name], old.summary
+    if set(summary.sources) <= set(then.sources):
+        return None
+
+    moved_by = {name: value / then.constants[name] for name, value in summary.constants.items()}
+    constants = {name: value * moved_by.get(name, 1) for name, value in shipped.constants.items()}
+
+    settings = [_where_it_is_now(known.setting, release) for known in summary.measured]
+    public: list[Setting] = []
+    if shipped.learned and not set(summary.sources).isdisjoint(then.sources):
+        public = [known.setting for known in shipped.learned.summary.measured]
+    # If the user's rows all joined settings that a publisher measured too, any setting may be theirs.
+    own = [setting for setting in settings if setting not in public] or settings
+    measured = [
+        Measured(setting, known.smallest, known.largest, known.half_width, own=setting in own)
+        for setting, known in zip(settings, summary.measured, strict=True)
+    ]
+
+    summary = msgspec.structs.replace(summary, constants=constants, measured=measured)
+    return FamilyModel(shipped.family, replace(old, summary=summary, forests={}))
+
+
+def _where_it_is_now(setting: Setting, release: _Shipped) -> Setting:
+    """A card is known by its figures, and the catalogue has corrected some since."""
+    for gpu in catalogue():
+        if release.card_positions.get(gpu.id) == setting.architecture + setting.build:
+            architecture, build = position_of(gpu)
+            return msgspec.structs.replace(setting, architecture=architecture, build=build)
+    return setting
