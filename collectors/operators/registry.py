@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -10,19 +11,43 @@ from perfscope.collectors.operators import (
     attention,
     compiled,
     convolution,
+    copies,
+    linear_algebra,
+    lookups,
     matmul,
-    movement,
+    norms,
+    one_pass,
+    pointwise,
+    pooling,
+    reductions,
+    resampling,
+    sequences,
+    sorting,
+    special_products,
+    tensor_lists,
+)
+from perfscope.collectors.operators.complex_numbers import complex_work, has_complex_tensors
+from perfscope.collectors.operators.tensors import TensorArg, UnknownWorkError, core_dtype, tensors_in, total_bytes
+from perfscope.collectors.operators.work import Call, Rule, Work
+
+_FAMILIES = (
+    linear_algebra,
+    lookups,
+    one_pass,
+    resampling,
+    sequences,
+    sorting,
+    special_products,
+    attention,
+    convolution,
+    matmul,
     norms,
     pointwise,
     pooling,
     reductions,
-    streaming,
     tensor_lists,
+    copies,
 )
-from perfscope.collectors.operators.tensors import TensorArg, UnknownWorkError, core_dtype, tensors_in, total_bytes
-from perfscope.collectors.operators.work import Call, Rule, Work
-
-_FAMILIES = (attention, convolution, matmul, movement, norms, pointwise, pooling, reductions, streaming, tensor_lists)
 _RULES: dict[str, Rule] = {name: rule for family in _FAMILIES for name, rule in family.RULES.items()}
 _MOST_SHAPES_SHOWN = 6
 
@@ -35,9 +60,9 @@ def work_of(name: str, inputs: Sequence[object], outputs: object = None, *, tf32
     that has no rule still gets bytes, so leave views out. ``tf32`` says that FP32 products ran on tensor cores.
     """
     call = Call(_bare_name(name), inputs, list(tensors_in([outputs])), tf32)
-    rule = _RULES.get(call.name) or (_RULES.get(call.name[:-1]) if call.in_place else None)
-    if call.name.startswith(compiled.NAMESPACE):
-        rule = compiled.fused_kernel
+    rule = _rule_for(call)
+    if rule and has_complex_tensors(call):
+        rule = partial(complex_work, rule)
     for attempt in (rule, _bytes_only):
         try:
             if attempt:
@@ -58,6 +83,14 @@ def operator_row(name: str, inputs: Sequence[object], work: Work | None) -> dict
         "dram_bytes": float(work.dram_bytes) if work else math.nan,
         "precision": work.precision if work else None,
     }
+
+
+def _rule_for(call: Call) -> Rule | None:
+    if call.name.startswith(compiled.NAMESPACE):
+        return compiled.fused_kernel
+    if one_pass.INDUCTOR_KERNEL.match(call.name):
+        return one_pass.inductor_kernel
+    return _RULES.get(call.name) or (_RULES.get(call.name[:-1]) if call.in_place else None)
 
 
 def _bare_name(name: str) -> str:

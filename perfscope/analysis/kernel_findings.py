@@ -207,7 +207,7 @@ def _misaligned(facts: _LaunchFacts) -> _Diagnosis:
 def _misalignment(ops_json: str, sizes: str) -> str | None:
     """Wide loads need rows of whole 16 bytes. A size of 1 is a vector product, which no padding helps."""
     for op in json.loads(ops_json):
-        multiple = _ALIGNED_ELEMENTS.get(op["dtype"], 1)
+        multiple = _ALIGNED_ELEMENTS.get(op.get("dtype"), 1)
         if op["op"] == "matmul" and min(op["m"], op["n"], op["k"]) > 1:
             for size in (op[letter] for letter in sizes):
                 if size % multiple:

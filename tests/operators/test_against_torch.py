@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_map
 from torch.utils.flop_counter import FlopCounterMode
 
-from perfscope.collectors.operators import TensorArg, work_of
+from perfscope.collectors.operators import TensorArg, convolution, work_of
 from perfscope.collectors.operators.registry import _RULES
 from perfscope.collectors.readers.kineto.arguments import inputs_of
 
@@ -138,7 +138,7 @@ def test_every_attention_form_reads_its_own_schema(name, causal):
         assert work_of(f"aten::{name}", [given.get(argument) for argument in names]) is None
 
 
-CONVOLUTION_FORMS = [name for name in _RULES if "conv" in name and "backward" not in name]
+CONVOLUTION_FORMS = [name for name in convolution.RULES if "backward" not in name]
 
 
 @pytest.mark.parametrize("name", CONVOLUTION_FORMS)

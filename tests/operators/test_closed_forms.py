@@ -68,9 +68,9 @@ NO_LENGTHS = [None, None, 0, 0, 0.0]
         ("fill_", [fp32(8), 1.0], 0, 32),
         ("embedding", [bf16(50000, 64), int64(2, 5)], 0, 2 * 1280 + 80),
         ("index_select", [bf16(4, 64), 0, int64(100)], 0, 512 + 12800 + 800),
-        ("index", [fp32(1000, 7, 3), [int64(5), None, int64(5)]], 0, 2 * 140 + 80),
+        ("index", [fp32(1000, 7, 3), [int64(5), None, int64(5)]], 0, 35 * 32 + 140 + 80),
         ("index_put_", [fp32(1000, 8), [int64(5)], fp32(5, 8), True], 40, 3 * 160 + 40),
-        ("gather", [fp32(10, 1000), 1, int64(10, 1)], 0, 160),
+        ("gather", [fp32(10, 1000), 1, int64(10, 1)], 0, 10 * 32 + 40 + 80),
         ("nll_loss_forward", [fp32(16, 50000), int64(16), None, 1, -100], 16, 192),
         ("native_layer_norm", [bf16(4, 64), [64], bf16(64), bf16(64), 1e-5], 2048, 1280),
         ("cudnn_batch_norm", [fp32(2, 4, 8), fp32(4), fp32(4), fp32(4), fp32(4), False], 128, 512),
@@ -137,7 +137,6 @@ def test_a_grouped_convolution_and_its_gradients_cost_the_same():
     [
         ("mylib::mm", [bf16(4, 8), bf16(8, 2)]),
         ("aten::mm", [bf16(4, 8), bf16(9, 2)]),
-        ("aten::mm", [TensorArg((4, 4), "complex64")] * 2),
         ("aten::cudnn_convolution", [fp32(1, 3, 8, 8), fp32(4, 3, 3, 3), *[UNRECORDED] * 4]),
         ("aten::_scaled_dot_product_flash_attention", [*[bf16(1, 2, 8, 8)] * 3, UNRECORDED, UNRECORDED]),
         ("aten::cat", [[TensorArg((4,), "")], 0]),
@@ -152,7 +151,7 @@ def test_unknown_is_better_than_wrong(name, inputs):
 
 
 def test_outputs_give_any_operator_its_bytes():
-    work = work_of("aten.sort.default", [fp32(100), -1], (fp32(100), int64(100)))
+    work = work_of("mine.shuffle.default", [fp32(100), -1], (fp32(100), int64(100)))
     assert (work.flops, work.dram_bytes, work.precision) == (None, 1600, None)
 
 

@@ -229,7 +229,7 @@ def test_amd(tmp_path):
         ([call(1, 1)], "kernels", "records were lost"),
         (launched(1, 1), "shapes", "ProfilerActivity.CPU"),
         ([operator("aten::mm", 0, 5), *launched(1, 1)], "shapes", "record_shapes=True"),
-        ([operator("triton_poi_fused_add_0", 0, 5, 0, MATRICES), *launched(1, 1)], "shapes", "compiled"),
+        ([operator("triton_tem_fused_mm_0", 0, 5, 0, MATRICES), *launched(1, 1)], "shapes", "compiled"),
     ],
 )
 def test_what_is_absent_is_explained(tmp_path, events, kind, advice):

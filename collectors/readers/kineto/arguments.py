@@ -37,6 +37,12 @@ _LIST_KERNEL = re.compile(
 _OPAQUE_DTYPES = {"1": "uint8", "2": "float16", "4": "float32", "8": "int64"}  # only the size matters to a copy
 # On tensor cores an FP32 product runs as TF32 (XF32 on AMD). Memory-efficient attention does so on sm80 and later.
 _TF32_KERNEL = re.compile(r"[tx]f32|tensorop|s168[48]|tensor\d+x\d+x\d+|_S_MX_|fmha_cutlass[FB]_f32.*sm[89]", re.I)
+_SPARSE_KERNEL = re.compile(r"(cu|roc|hip)sparse(?!lt)|(csr|coo|bsr)(mm|mv|gemm)", re.I)
+
+
+def runs_sparse(kernel: str) -> bool:
+    """A trace gives a sparse tensor's shape as if it were dense, and does not say how many values it holds."""
+    return bool(_SPARSE_KERNEL.search(kernel))
 
 
 def runs_tf32(kernel: str) -> bool:
@@ -61,8 +67,7 @@ def inputs_of(key: OperatorKey, dtype_of_lists: str = "") -> list[object]:
 
 def _argument(dims: Any, kind: str | None, strides: Any, value: Any, dtype_of_lists: str) -> object:
     if kind == "TensorList":
-        shapes = [_sizes(shape) for shape in dims] if isinstance(dims, list) else [None]
-        return UNRECORDED if None in shapes else [TensorArg(shape or (), dtype_of_lists) for shape in shapes]
+        return _tensor_list(dims, strides, dtype_of_lists)
     if kind and kind not in _NOT_TENSORS:
         kind = kind.removeprefix("struct ")
         shape, dtype = _sizes(dims), _DTYPES.get(kind) or kind.removeprefix("c10::").lower()
@@ -72,6 +77,15 @@ def _argument(dims: Any, kind: str | None, strides: Any, value: Any, dtype_of_li
     if not isinstance(value, str):
         return UNRECORDED
     return [_scalar(item) for item in value[1:-1].split(",") if item.strip()] if value[0] == "[" else _scalar(value)
+
+
+def _tensor_list(dims: Any, strides: Any, dtype: str) -> object:
+    shapes = [_sizes(shape) for shape in dims] if isinstance(dims, list) else [None]
+    if None in shapes:
+        return UNRECORDED
+    has_strides = isinstance(strides, list) and len(strides) == len(shapes)
+    steps = map(_sizes, strides) if has_strides else [None] * len(shapes)
+    return [TensorArg(shape or (), dtype, step) for shape, step in zip(shapes, steps, strict=True)]
 
 
 def _sizes(listed: Any) -> tuple[int, ...] | None:

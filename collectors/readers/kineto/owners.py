@@ -1,6 +1,7 @@
 """The operators table: one row for each execution that launched something, with its work counted once."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -8,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from perfscope.collectors.operators import operator_row, work_of
-from perfscope.collectors.readers.kineto.arguments import LIST_DTYPES, inputs_of, list_dtype, runs_tf32
+from perfscope.collectors.readers.kineto.arguments import LIST_DTYPES, inputs_of, list_dtype, runs_sparse, runs_tf32
 from perfscope.collectors.readers.kineto.events import Flags, Floats, Integers
 from perfscope.collectors.readers.kineto.nesting import Nesting, pick
+from perfscope.collectors.readers.kineto.older_traces import completed_call, consumers
 from perfscope.collectors.readers.kineto.records import OperatorKey
 from perfscope.core.tables import make_table, table_from_rows
 
@@ -29,17 +31,27 @@ def operators_table(nesting: Nesting, owner: Integers, activities: pd.DataFrame)
 
     names = activities.name.cat
     codes = names.codes.to_numpy()[owned]
-    traits = (
-        (activities.kind == "kernel").to_numpy()[owned],
-        np.array([runs_tf32(name) for name in names.categories])[codes],
-        np.array([list_dtype(name) for name in names.categories])[codes],
-    )
-    variants = [nesting.operators.key[executions], *(_largest(trait, row, len(executions)) for trait in traits)]
-    bounds = (len(nesting.operators.keys), 2, 2, len(LIST_DTYPES))
-    distinct, variant = np.unique(np.ravel_multi_index(variants, bounds), return_inverse=True)
+
+    def of_kernels(trait: Callable[[str], int]) -> Integers:
+        """For each execution, the largest value that the name of any of its kernels gives."""
+        return _largest(np.array([trait(name) for name in names.categories])[codes], row, len(executions))
+
+    has_kernel = _largest((activities.kind == "kernel").to_numpy()[owned], row, len(executions))
+    # An operator that only copies has its bytes on the copy, which may cross PCIe and not DRAM.
+    has_work = has_kernel & ~of_kernels(runs_sparse)
+    keys = nesting.operators.keys
+    traits = {
+        "key": nesting.operators.key[executions],
+        "has_work": has_work,
+        "tf32": of_kernels(runs_tf32),
+        "list_dtype": of_kernels(list_dtype),
+        "consumer": consumers(nesting, executions),
+    }
+    variant = pd.DataFrame(traits).groupby(list(traits), sort=False).ngroup().to_numpy()
+    first = np.unique(variant, return_index=True)[1]
     rows = [
-        _row(nesting.operators.keys[key], bool(has_kernel), bool(tf32), LIST_DTYPES[dtype])
-        for key, has_kernel, tf32, dtype in zip(*np.unravel_index(distinct, bounds), strict=True)
+        _row(keys[key], bool(works), bool(tf32), LIST_DTYPES[dtype], keys[consumer] if consumer >= 0 else None)
+        for key, works, tf32, dtype, consumer in zip(*(values[first] for values in traits.values()), strict=True)
     ]
     table = table_from_rows("operators", rows).take(variant).reset_index(drop=True)
     wrappers = _wrappers(nesting, executions, table.flops.to_numpy())
@@ -57,10 +69,14 @@ def _largest(values: Any, group: Integers, groups: int) -> Integers:
     return largest
 
 
-def _row(key: OperatorKey, has_kernel: bool, tf32: bool, dtype_of_lists: str) -> dict[str, Any]:
-    inputs = inputs_of(key, dtype_of_lists)
-    # An operator that only copies has its bytes on the copy, which may cross PCIe and not DRAM.
-    work = work_of(key[0], inputs, tf32=tf32) if inputs and has_kernel else None
+def _row(
+    key: OperatorKey, has_work: bool, tf32: bool, dtype_of_lists: str, consumer: OperatorKey | None
+) -> dict[str, Any]:
+    inputs, work = inputs_of(key, dtype_of_lists), None
+    if inputs and has_work:
+        work = work_of(key[0], inputs, tf32=tf32)
+        if work is None and (call := completed_call(key[0], inputs, consumer)):
+            work = work_of(*call, tf32=tf32)
     if work:
         work = replace(work, dram_bytes=work.dram_bytes - work.cleared_bytes)
     # A kernel's name may give only the size of a list's type, so the shapes are shown as they were recorded.
@@ -80,7 +96,8 @@ def _stand_ins(nesting: Nesting, innermost: Integers) -> Integers:
 
 
 def _implements(child: OperatorKey, parent: OperatorKey) -> bool:
-    if not set(_FAMILY.findall(child[0])) & set(_FAMILY.findall(parent[0])):
+    is_embedding = (parent[0], child[0]) == ("aten::embedding", "aten::index_select")
+    if not is_embedding and not set(_FAMILY.findall(child[0])) & set(_FAMILY.findall(parent[0])):
         return False
     return work_of(child[0], inputs_of(child)) is None and work_of(parent[0], inputs_of(parent)) is not None
 

@@ -13,6 +13,8 @@ class Copy(Op, frozen=True, kw_only=True, tag="copy"):
 
     bytes: Size
     direction: Literal["device", "to_device", "to_host"] = "device"
+    pageable: bool = False
+    """Whether the host's side is ordinary memory, which the driver passes through a pinned buffer."""
     dtype: DType = "int8"
 
     example: ClassVar = {"bytes": 1 << 28}
@@ -52,6 +54,17 @@ class Kernel(Op, frozen=True, kw_only=True, tag="kernel"):
     blocks: Count = 0
     threads: Annotated[int, msgspec.Meta(ge=0, le=1024)] = 0
     """Per block. Both are 0 if unknown."""
+    method: Literal["unknown", "fixed", "adaptive"] = "unknown"
+    """``fixed``: a library's algorithm, whose steps the fields below describe. ``adaptive``: a library picks among
+    algorithms, or the steps depend on the values."""
+    stages: Size = 1
+    """The launches that share the work, one after another."""
+    distinct_bytes: Amount = 0
+    """The part of ``bytes`` that is moved for the first time; L2 may serve the rest. 0 if all of it goes to DRAM."""
+    accesses: Amount = 0
+    """How many values are handled one at a time, each with its own address arithmetic."""
+    serial_cycles: Amount = 0
+    """The longest chain of steps that wait for each other, in cycles of the SMs' clock."""
     dtype: DType = "fp32"
 
     example: ClassVar = {"flops": 10**11, "bytes": 10**9}
@@ -67,8 +80,8 @@ class Kernel(Op, frozen=True, kw_only=True, tag="kernel"):
 
     @property
     def footprint_bytes(self) -> float:
-        """Unknown, since it may move the same bytes many times."""
-        return 0
+        """0 where it is not stated, since a kernel may move the same bytes many times."""
+        return self.distinct_bytes
 
     @property
     def precision(self) -> Precision:
