@@ -22,6 +22,11 @@ _DTYPES = {
     "fp8": torch.float8_e4m3fn,
     "int8": torch.int8,
 }
+_PLAIN_FIELDS = {
+    *("op", "dtype", "library", "timing", "batch", "m", "n", "k", "elements", "inputs", "rows", "cols"),
+    *("in_channels", "out_channels", "size", "kernel", "stride", "padding", "dilation", "groups"),
+    *("q_len", "kv_len", "heads", "head_dim", "kv_heads", "causal"),
+}
 _BATCH_S, _MOST_CALLS = 0.005, 200
 _WARM_UP_S = 0.05
 
@@ -50,7 +55,7 @@ class OperatorRunner:
         call()
         self._calls = max(1, min(round(_BATCH_S / self._time_s(call)), _MOST_CALLS))
         self._batch = partial(_repeat, call, self._calls)
-        if self._on_gpu and op.timing == "device":
+        if self._on_gpu and op.timing != "eager":
             graph = torch.cuda.CUDAGraph()
             with torch.cuda.graph(graph):
                 self._batch()
@@ -90,6 +95,11 @@ def _repeat(call: Callable[[], Any], calls: int) -> None:
         call()
 
 
+def _is_plain(op: ops.Op) -> bool:
+    """Whether it asks only for what `operator_call` sets up. A time must not be filed under a layout that never ran."""
+    return op.to_dict().keys() <= _PLAIN_FIELDS
+
+
 def operator_call(op: ops.Op, device: torch.device) -> Callable[[], Any]:
     """The op on random values, since zeros draw less power and so run faster."""
 
@@ -100,7 +110,13 @@ def operator_call(op: ops.Op, device: torch.device) -> Callable[[], Any]:
         return torch.randn(shape, dtype=torch.float16 if op.dtype == "fp8" else dtype, device=device).to(dtype)
 
     match op:
-        case _ if op.dtype not in _DTYPES:
+        case _ if op.dtype not in _DTYPES or not _is_plain(op):
+            pass
+        case ops.Matmul() if op.layout or op.alignment or op.block_scaled:
+            pass
+        case ops.Conv2d() if op.channels_last or op.gradient_of or op.kernel_depth > 1:
+            pass
+        case ops.Attention() if op.bias or op.backend or op.gradient_of:
             pass
         case ops.Matmul(batch=1, dtype="fp8"):
             one, narrow = torch.ones((), device=device), (tensor(op.m, op.k), tensor(op.n, op.k).t())

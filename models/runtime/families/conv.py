@@ -36,7 +36,8 @@ _PRIORS = {name: Prior(value, spread / 5) for name, (value, spread) in gemm.PRIO
     # No training row bears on the rest. They were set from the development networks and traces.
     "tensor_gather_cost": Prior(1.05, 0.1),
     "amd_gather_cost": Prior(1.5, 0.2),
-    "grouped_cost": Prior(1.3, 0.3),
+    "grouped_cost": Prior(1.0, 0.3),
+    "channels_last_grouped_cost": Prior(2, 0.3),
     "rewrite_passes": Prior(2.0, 0.2),
     "rewrite_s": Prior(2.5e-6, 0.3),
     "amd_rewrite_s": Prior(5e-6, 0.3),
@@ -79,15 +80,18 @@ class ConvFamily:
     def physics(self, ops: pd.DataFrame, cards: Cards, constants: Constants) -> Physics:
         shape, tensor = ConvShape.of(ops), cards.on_tensor_cores > 0
         is_fp16 = ops.dtype.isin(["fp16"]).to_numpy()
-        product = _implicit_product(shape, cards, constants, timing_masks(ops)[1], is_fp16)
+        by_image = tensor & _runs_by_image(shape, cards)
+        product = _implicit_product(shape, by_image, cards, constants, timing_masks(ops)[1], is_fp16)
         implicit = gemm.product_physics(product, cards, constants)
-        implicit_s = implicit.time_s + np.where(tensor, _rewrites_s(shape, cards, constants), constants["setup_s"])
+        implicit_s = implicit.time_s + ~tensor * constants["setup_s"]
+        if (may_rewrite := tensor & ~by_image).any():
+            implicit_s += may_rewrite * _rewrites_s(shape, cards, constants)
 
         winograd = shape.is_dense & shape.is_3x3 & ~tensor & (cards.element_bytes <= 4)
         other_s = np.full(len(ops), np.inf)
         if winograd.any():
             other_s[winograd] = _winograd_s(shape, cards, constants)[winograd]
-        if (falls_back := ((tensor & (cards.amd == 0)) | (shape.groups > 1)) & (cards.element_bytes <= 4)).any():
+        if (falls_back := _may_fall_back(shape, cards)).any():
             other_s[falls_back] = _fallback_s(shape, cards, constants)[falls_back]
         time_s = np.minimum(implicit_s, implicit.launch_s + other_s)
         if (depthwise := shape.is_depthwise).any():
@@ -114,17 +118,18 @@ class ConvFamily:
         )
 
 
-def _implicit_product(shape: ConvShape, cards: Cards, c: Constants, timed_alone: Mask, is_fp16: Mask) -> gemm.Product:
+def _implicit_product(
+    shape: ConvShape, by_image: Mask, cards: Cards, c: Constants, timed_alone: Mask, is_fp16: Mask
+) -> gemm.Product:
     """Pixels by written channels, summed over read channels and taps. The weights' gradient sums over the pixels."""
     tensor = cards.on_tensor_cores > 0
     on_tensor_cores, plain = _tensor_channels(shape, cards, c), _plain_channels(shape, cards, c)
     groups, read, written = (np.where(tensor, *pair) for pair in zip(on_tensor_cores, plain, strict=True))
     pixels, depth = shape.batch * shape.feature_pixels, read * shape.taps
-    # Under a stride, each pixel of the image meets only some of the taps.
-    spread = np.where(shape.for_input, shape.stride_area, 1)
-    pixels, depth = pixels * spread, depth / spread * np.where(spread > 1, _STRIDED_GRADIENT_COST, 1)
-    # With the channels first, a 1 x 1 convolution is one ordinary product for each image.
-    by_image = tensor & ~shape.channels_last & _is_plain_product(shape)
+    # Under a stride, each pixel of the image meets only some of the taps. Only the plainest kernels skip the others.
+    spread = shape.pixels_per_feature
+    skips_taps = (spread > 1) & ~(tensor & shape.is_dilated) & (shape.groups == 1)
+    pixels, depth = pixels * spread, depth * np.where(skips_taps, _STRIDED_GRADIENT_COST / spread, 1)
     weight_bytes = np.minimum(shape.weights * cards.element_bytes, shape.dram_bytes)
     return gemm.Product(
         m=np.where(shape.for_weight, depth, np.where(by_image, shape.feature_pixels, pixels)),
@@ -135,17 +140,27 @@ def _implicit_product(shape: ConvShape, cards: Cards, c: Constants, timed_alone:
         l2_bytes=cards.l2_bytes * c["l2_share"],
         cold_bytes=cards.in_program * weight_bytes,
         starts_cold=cards.in_program,
-        row_elements=np.where(by_image, gemm.alignment(shape.feature_pixels), gemm.VECTOR_BYTES),
+        row_elements=np.where(by_image, _row_elements(shape), gemm.VECTOR_BYTES),
         most_splits=np.where(shape.for_weight, _MOST_WEIGHT_SPLITS, np.where(groups > 1, 1.0, gemm.MOST_SPLITS)),
         timed_alone=timed_alone,
         is_fp16=is_fp16,
     )
 
 
-def _is_plain_product(shape: ConvShape) -> Mask:
-    """A 1 x 1 convolution whose operands a matrix kernel can take as they are, with the channels first."""
-    is_aligned = (gemm.alignment(shape.feature_pixels) >= 4) & (gemm.alignment(shape.inputs) >= 4)
-    return shape.is_dense & (shape.taps == 1) & is_aligned & ~shape.for_weight
+def _runs_by_image(shape: ConvShape, cards: Cards) -> Mask:
+    """With the channels first, a 1 x 1 convolution is an ordinary product for each image, which needs no transposes.
+
+    That is the quicker way unless the images' rows are misaligned and the arithmetic is heavy.
+    """
+    row_elements = _row_elements(shape)
+    misaligned_s = shape.flops / gemm.misaligned_flops_per_s(cards, row_elements)
+    transposing_s = shape.flops / cards.peak_flops_per_s + 2 * shape.dram_bytes / cards.dram_bytes_per_s
+    is_quicker = (row_elements * cards.element_bytes >= gemm.VECTOR_BYTES) | (misaligned_s < transposing_s)
+    return shape.is_dense & (shape.taps == 1) & ~shape.channels_last & ~shape.for_weight & is_quicker
+
+
+def _row_elements(shape: ConvShape) -> Floats:
+    return np.minimum(gemm.alignment(shape.feature_pixels), gemm.alignment(shape.inputs))
 
 
 def _tensor_channels(shape: ConvShape, cards: Cards, c: Constants) -> tuple[Floats, Floats, Floats]:
@@ -153,16 +168,17 @@ def _tensor_channels(shape: ConvShape, cards: Cards, c: Constants) -> tuple[Floa
     read, written = shape.read_channels, shape.written_channels
     step, vector = _STEP_BYTES / cards.element_bytes, gemm.VECTOR_BYTES / cards.element_bytes
     is_packed = (read <= vector) & ((shape.taps <= _MOST_PACKED_TAPS) | (cards.amd > 0))
-    padded = np.where(is_packed, rounded_up(read, 4), rounded_up(read, step))
+    padded = np.where(is_packed, rounded_up(read, 4), np.maximum(rounded_up(read, 2 * vector), step))
     padded *= np.where(shape.taps > 1, np.where(cards.amd, c["amd_gather_cost"], c["tensor_gather_cost"]), 1)
     # Narrow groups whose width is a power of two run side by side in one tile. Others get a tile each.
     is_grouped = shape.groups > 1
     shares_tile = is_grouped & (read == written) & (read >= 4) & (gemm.alignment(read) == read) & (read <= 32)
+    grouped_cost = np.where(shape.channels_last, c["channels_last_grouped_cost"], c["grouped_cost"])
     groups = np.where(shares_tile, np.ceil(shape.groups * read / _LEAST_TILE_CHANNELS), shape.groups)
-    padded = np.where(shares_tile, _LEAST_TILE_CHANNELS, padded * np.where(is_grouped, c["grouped_cost"], 1))
+    padded = np.where(shares_tile, _LEAST_TILE_CHANNELS, padded * np.where(is_grouped, grouped_cost, 1))
     # The kernels for few channels and for groups issue their products warp by warp.
     padded /= np.where((is_grouped | (read < step)) & (cards.amd == 0), cards.warp_tensor_share, 1)
-    tile = np.where(is_grouped & ~shares_tile, 2 * _LEAST_TILE_CHANNELS, _LEAST_TILE_CHANNELS)
+    tile = np.where((is_grouped & ~shares_tile) | shape.is_volume, 2 * _LEAST_TILE_CHANNELS, _LEAST_TILE_CHANNELS)
     return groups, padded, rounded_up(written, tile)
 
 
@@ -177,8 +193,7 @@ def _plain_channels(shape: ConvShape, cards: Cards, c: Constants) -> tuple[Float
 
 def _rewrites_s(shape: ConvShape, cards: Cards, c: Constants) -> Floats:
     """The kernels that put tensors in the form that tensor cores take, and the result back."""
-    vector, is_direct = gemm.VECTOR_BYTES / cards.element_bytes, ~shape.channels_last & _is_plain_product(shape)
-    transposes = ~shape.channels_last & ~is_direct
+    vector, transposes = gemm.VECTOR_BYTES / cards.element_bytes, ~shape.channels_last
     kernel_s = np.where(cards.amd, c["amd_rewrite_s"], c["rewrite_s"])
     tensors = (
         (shape.batch * shape.image_pixels, shape.inputs, transposes),
@@ -189,7 +204,7 @@ def _rewrites_s(shape: ConvShape, cards: Cards, c: Constants) -> Floats:
     for positions, group_channels, is_transposed in tensors:
         channels = shape.groups * group_channels
         padded = np.where(channels <= 4, 4, rounded_up(channels, vector))
-        is_rewritten = is_transposed | ((padded > channels) & ~is_direct)
+        is_rewritten = is_transposed | (padded > channels)
         kernels += is_rewritten
         moved_bytes += is_rewritten * positions * (channels + padded) / 2 * cards.element_bytes * c["rewrite_passes"]
     # MIOpen sums parts of the result in FP32, so it clears a buffer before and casts it after.
@@ -222,11 +237,18 @@ def _winograd_s(shape: ConvShape, cards: Cards, c: Constants) -> Floats:
     return np.minimum(staged_s, fused_s) + filters_s + c["winograd_setup_s"]
 
 
+def _may_fall_back(shape: ConvShape, cards: Cards) -> Mask:
+    """Where the library weighs an FP32 kernel against its usual one: for few channels, or for narrow groups."""
+    is_narrow = np.minimum(shape.inputs, shape.outputs) < np.where(shape.groups > 1, 16, _LEAST_TILE_CHANNELS)
+    on_nvidia_tensor_cores = (cards.on_tensor_cores > 0) & (cards.amd == 0) & ~shape.is_volume
+    return is_narrow & (on_nvidia_tensor_cores | (shape.groups > 1)) & (cards.element_bytes <= 4)
+
+
 def _fallback_s(shape: ConvShape, cards: Cards, c: Constants) -> Floats:
     """An FP32 kernel that takes any layout and any number of channels, for which its tiles are often too wide."""
     read, written = shape.read_channels * shape.taps, shape.written_channels
     least_written = np.where(shape.groups > 1, _LEAST_TILE_CHANNELS // 2, _LEAST_TILE_CHANNELS)
-    flops = shape.flops / (gemm.fill(read, 8) * gemm.fill(written, least_written))
+    flops = shape.flops * shape.pixels_per_feature / (gemm.fill(read, 8) * gemm.fill(written, least_written))
     compute_s = flops / (c["fallback_share"] * at_top_clock(cards).fp32_flops_per_s)
     walk_s = np.where(shape.for_weight, 0, read * _FALLBACK_STEP_CLOCKS / cards.clock_hz)
     return soft_max(np.maximum(compute_s, walk_s), _memory_s(shape, cards, c), 2) + c["setup_s"]

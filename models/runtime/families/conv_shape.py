@@ -64,6 +64,11 @@ class ConvShape:
         return self.feature_height * self.feature_width
 
     @property
+    def pixels_per_feature(self) -> Floats:
+        """How many pixels a kernel writes for each position of the features. More than one only under a stride."""
+        return np.where(self.for_input, self.stride_area, 1)
+
+    @property
     def weights(self) -> Floats:
         return self.groups * self.inputs * self.outputs * self.taps
 

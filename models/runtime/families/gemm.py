@@ -16,7 +16,7 @@ from perfscope.models.runtime.family import Constants, Mask, Physics, Prior, sof
 _TILES = np.array([(128, 256), (128, 128), (64, 128), (64, 64), (32, 64), (16, 64), (8, 32)], float)
 _NARROW, _WIDE = _TILES[:, :1], _TILES[:, 1:]
 _AREA, _EDGES = _NARROW * _WIDE, _NARROW + _WIDE
-_SCALE_BLOCK = 128
+_SCALE_BLOCK = _MISALIGNED_TILE = 128
 MOST_SPLITS = 32
 VECTOR_BYTES = 16
 _USUAL_CLOCK_HZ = 2e9
@@ -131,7 +131,8 @@ def product_physics(product: Product, rated: Cards, c: Constants) -> Physics:
     tiled_s = (tiling.time_s + pascal_s) / clock_share ** min(c["padding_throttle"], 1)
     # FP32 kernels come in few tile shapes, so a narrow product pays for a wider one. A vector has its own kernel.
     padding = np.where(batch > 1, c["batched_least_side"], c["plain_least_side"]) * (~tensor & (narrow > 1)) / narrow
-    compute_s = soft_max(tiled_s, ideal_s * np.maximum(1 / clock_share, 1 + padding), 8)
+    sharpness = 8 / np.where(tensor, _tensor_pressure(cards), 1)
+    compute_s = soft_max(tiled_s, ideal_s * np.maximum(1 / clock_share, 1 + padding), sharpness)
     if (misaligned := is_misaligned(product, cards)).any():
         compute_s = soft_max(compute_s, misaligned * _narrow_accesses_s(product, cards), 4)
     if (tiny := tensor & (batch > 1) & (narrow > 1) & (narrow <= _TINY_TILE)).any():
@@ -186,6 +187,12 @@ def is_misaligned(product: Product, cards: Cards) -> Mask:
     return (cards.on_tensor_cores > 0) & is_matrix & (product.row_elements * cards.element_bytes < VECTOR_BYTES)
 
 
+def misaligned_flops_per_s(cards: Cards, row_elements: Floats) -> Floats:
+    """The most that a large product reaches with misaligned rows."""
+    per_access = _elements_per_access(cards, row_elements)
+    return _MISALIGNED_TILE * per_access * _NARROW_ACCESSES_PER_CLOCK * cards.sm_count * cards.clock_hz
+
+
 def sustained_flops_per_s(rated: Cards, c: Constants) -> Floats:
     """The pipe's peak at the clock that the power limit leaves."""
     cards = at_top_clock(rated)
@@ -235,6 +242,11 @@ def _tensor_rate(cards: Cards) -> Floats:
     return cards.tensor_flops_per_s / (cards.sm_count * cards.clock_hz * 1024)
 
 
+def _tensor_pressure(cards: Cards) -> Floats:
+    """How much of a kernel's other work shows. Tensor cores that are held to half their rate leave time for it."""
+    return np.minimum(_tensor_rate(cards), 1) ** 2
+
+
 def _copies_ahead(cards: Cards) -> Mask:
     """From Ampere on, NVIDIA's SMs fill shared memory in the background, several steps ahead of the products."""
     return (cards.compute_capability >= 8) & (cards.amd == 0)
@@ -246,8 +258,7 @@ def _pipe_share(cards: Cards, rate: Floats, c: Constants) -> Floats:
     crowded = (rate > 192) & _copies_ahead(cards)
     plain_share = c["plain_share"] * np.where(crowded, c["dual_issue_share"], 1)
     tensor_share = c["tensor_share"] * np.where(_copies_ahead(cards), 1, _SYNCHRONOUS_SHARE)
-    # Tensor cores that are held to half their rate leave time for everything else.
-    tensor_share = 1 - (1 - tensor_share) * np.minimum(_tensor_rate(cards), 1) ** 2
+    tensor_share = 1 - (1 - tensor_share) * _tensor_pressure(cards)
     return np.where(cards.on_tensor_cores > 0, tensor_share, plain_share)
 
 
@@ -300,12 +311,16 @@ def _best_tiling(product: Product, cards: Cards, rate: Floats, c: Constants) -> 
 
 def _narrow_accesses_s(product: Product, cards: Cards) -> Floats:
     """For misaligned rows the library falls back on older kernels, which load and store 2 or 4 bytes at a time."""
-    m, n, tile = product.m, product.n, 128
+    m, n, tile = product.m, product.n, _MISALIGNED_TILE
     elements = product.batch * (product.k * (m * np.ceil(n / tile) + n * np.ceil(m / tile)) + m * n)
-    per_access = np.clip(4 / cards.element_bytes, 1, product.row_elements)
+    per_access = _elements_per_access(cards, product.row_elements)
     smallest_tiles = product.batch * np.ceil(m / 64) * np.ceil(n / 64) * np.minimum(product.most_splits, 4)
     busy_sms = np.minimum(smallest_tiles, cards.sm_count)
     return elements / (per_access * _NARROW_ACCESSES_PER_CLOCK * busy_sms * cards.clock_hz)
+
+
+def _elements_per_access(cards: Cards, row_elements: Floats) -> Floats:
+    return np.clip(4 / cards.element_bytes, 1, row_elements)
 
 
 def _dram_bytes_per_s(cards: Cards, c: Constants) -> Floats:
