@@ -1,9 +1,8 @@
 """What a run's activities did, as ops that the operator models can forecast."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,45 +11,21 @@ from numpy.typing import ArrayLike, NDArray
 from perfscope.analysis.launches import OPERATOR_WORK, computing_operators, in_families, kernel_launches
 from perfscope.analysis.spans import Floats
 from perfscope.collectors.operators.compiled import NAMESPACE as COMPILED
-from perfscope.core.op_table import ops_table
-from perfscope.core.ops import Copy, DType, Elementwise, Kernel, MatrixOp, Op
+from perfscope.core.op_table import ops_table, rows_of_kinds
+from perfscope.core.ops import DType, MatrixOp
 from perfscope.core.run import Run
 from perfscope.core.tables import LAUNCH_SHAPE
 from perfscope.models.backward import WIDENING
 from perfscope.models.forecaster import Forecaster, add_up, widened
+from perfscope.models.programs.parts import Part, counted_parts, largest_product, move_parts, operator_parts
 
 Rows = NDArray[np.int64]
 Mask = NDArray[np.bool_]
-LIBRARY = "pytorch"
 NO_JOB = -1
 """The job of an activity whose work is unknown."""
-_DTYPE_OF_PIPE: dict[str, DType] = {
-    "fp64": "fp64",
-    "fp64_tc": "fp64",
-    "tf32_tc": "tf32",
-    "fp16_tc": "fp16",
-    "bf16_tc": "bf16",
-    "fp8_tc": "fp8",
-    "int8_tc": "int8",
-    "fp4_tc": "fp4",
-}
-_STREAMING_FLOPS_PER_BYTE = 4
-"""A framework's own operator with less arithmetic than this streams its tensors, as an elementwise one does."""
-_BYTES_PER_STREAMED_ELEMENT = 8
-"""One read and one write of fp32."""
-
-_OPAQUE_FASTER, _OPAQUE_SLOWER = 2.0, 8.0
-"""How much further the interval of a custom kernel known only by its tensors reaches. It may touch a part of them, or
-be bound by arithmetic. These are judgements, not fits."""
-
-
-class _Part(NamedTuple):
-    """One forward op of a job, with its share of the job's exact work."""
-
-    op: Op
-    weight: float
-    flops: float
-    dram_bytes: float
+_UNKNOWN_FASTER, _UNKNOWN_SLOWER = 2.0, 8.0
+"""How much further the interval of a kernel known only by its tensors reaches, at the least. It may touch a part of
+them, or pass over them many times. These are judgements, not fits."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +40,7 @@ class Jobs:
     count: int
 
     @staticmethod
-    def of(jobs: Sequence[Sequence[_Part]]) -> "Jobs":
+    def of(jobs: Sequence[Sequence[Part]]) -> "Jobs":
         parts = [part for job in jobs for part in job]
         weights, flops, moved = np.array([part[1:] for part in parts], "float64").reshape(-1, 3).T
         table = ops_table([part.op for part in parts]).assign(flops=flops, dram_bytes=moved)
@@ -73,21 +48,23 @@ class Jobs:
         return Jobs(table, weights, job_of_part, len(jobs))
 
     def forecast(self, forecaster: Forecaster) -> pd.DataFrame:
-        """Time, power, energy and ``extrapolated`` of each job; NaN if it is unknown or cannot run."""
+        """Time, power, energy, ``least_s`` and ``extrapolated`` of each job; NaN if it is unknown or cannot run."""
         table = self.ops.copy()
         # PyTorch runs a type that the card lacks on whatever pipe it has, if there is one.
         pipes = table.precision.map(forecaster.gpu.pipe)
         table.loc[pipes == "fp32", "dtype"] = table.dtype.where(table.precision == "fp32", "fp32")
         forecasts = forecaster.forecast(table.assign(precision=pipes)[pipes.notna()]).reindex(table.index)
-        part_count = np.bincount(self.job, minlength=self.count)
         sums = add_up(forecasts, self.weights, self.job, self.count)
-        sums = widened(sums, np.where(part_count > 1, WIDENING, 1.0))
-        sums[part_count == 0] = np.nan
+        sums["least_s"] = np.bincount(self.job, forecasts.least_s.to_numpy() * self.weights, self.count)
+        # A product that runs several times stands in for other kernels, such as those of a complex product.
+        stands_in = rows_of_kinds(table, lambda kind: issubclass(kind, MatrixOp)) & (self.weights >= 2)
+        sums = _widened_within_reason(sums, np.where(self.having(stands_in), WIDENING, 1.0))
+        sums[np.bincount(self.job, minlength=self.count) == 0] = np.nan
         return sums.assign(extrapolated=self.having(forecasts.extrapolated.eq(True)))
 
-    def having(self, rows: "pd.Series[bool]") -> Mask:
+    def having(self, rows: ArrayLike) -> Mask:
         """Which jobs have any of these rows of ``ops``."""
-        return np.bincount(self.job, rows.to_numpy(), self.count) > 0
+        return np.bincount(self.job, np.asarray(rows), self.count) > 0
 
 
 @dataclass(frozen=True)
@@ -101,8 +78,10 @@ class RunWork:
     """Activities with the same number did their job together, once: the kernels of one call of an operator."""
     counted: pd.DataFrame
     """The ``flops``, ``dram_bytes`` and ``precision`` of the activities that only counters describe."""
-    opaque: Mask
-    """Which activities are custom kernels of which only the bytes are known."""
+    unknown_arithmetic: Mask
+    """Which activities are kernels of which only the bytes are known."""
+    custom: Mask
+    """Which activities are not PyTorch's own operators."""
     fused: Mask
     """Which activities are kernels whose fusion by torch.compile was estimated."""
 
@@ -118,7 +97,7 @@ class RunWork:
 
         has_shapes = pick(operators.ops.notna() & (operators.ops != "[]"), operator, False)
         counted = _counted_kernels(run, wanted=~has_shapes)
-        for described, parts_of in ((counted, _counted_parts), (_moves(activities), _move_parts)):
+        for described, parts_of in ((counted, counted_parts), (_moves(activities), move_parts)):
             distinct, which = _distinct(described)
             job[described.index] = len(jobs) + which
             execution[described.index] = own_execution[described.index]
@@ -127,13 +106,15 @@ class RunWork:
         job[has_no_work] = NO_JOB
 
         names = operators.name.astype(str)
+        is_counted = activities.index.isin(counted.index)
         only_bytes_known = operators.flops.isna() & operators.dram_bytes.notna()
         return RunWork(
             jobs=Jobs.of(jobs),
             job=job,
             execution=execution,
             counted=counted[["flops", "dram_bytes", "precision"]],
-            opaque=pick(only_bytes_known & ~names.str.startswith("aten::"), operator, False),
+            unknown_arithmetic=pick(only_bytes_known, operator, False) & (job != NO_JOB) & ~is_counted,
+            custom=pick(~names.str.startswith("aten::"), operator, False),
             fused=pick(names.str.startswith(COMPILED), operator, False),
         )
 
@@ -144,10 +125,29 @@ class RunWork:
     def forecast(self, forecaster: Forecaster) -> pd.DataFrame:
         """The forecast of each activity's job."""
         rows = self.jobs.forecast(forecaster).reindex(self.job).reset_index(drop=True)
-        rows.loc[self.opaque, ["time_low_s", "energy_low_j"]] /= _OPAQUE_FASTER
-        rows.loc[self.opaque, ["time_high_s", "energy_high_j"]] *= _OPAQUE_SLOWER
-        rows = widened(rows, np.where(self.fused, WIDENING, 1.0))
-        return rows.assign(extrapolated=rows.extrapolated.eq(True))
+        if self.unknown_arithmetic.any():
+            highs = ["time_high_s", "energy_high_j"]
+            passes = rows.loc[self.unknown_arithmetic, highs].to_numpy() * _UNKNOWN_SLOWER
+            rows.loc[self.unknown_arithmetic, highs] = np.fmax(passes, self._as_products(forecaster)[highs].to_numpy())
+            rows.loc[self.unknown_arithmetic, ["time_low_s", "energy_low_j"]] /= _UNKNOWN_FASTER
+        rows = _widened_within_reason(rows, np.where(self.fused, WIDENING, 1.0))
+        return rows.assign(extrapolated=rows.extrapolated.eq(True) | self.unknown_arithmetic)
+
+    def _as_products(self, forecaster: Forecaster) -> pd.DataFrame:
+        """The forecast of each activity of unknown arithmetic, if it were the largest product over its tensors."""
+        job_bytes = np.bincount(self.jobs.job, self.jobs.ops.dram_bytes.to_numpy() * self.jobs.weights, self.jobs.count)
+        kernels = pd.DataFrame({"bytes": pick(job_bytes, self.job, 0.0), "custom": self.custom})
+        distinct, which = _distinct(kernels[self.unknown_arithmetic])
+        # People write their own products for tensor cores. PyTorch's products for those all have known arithmetic.
+        dtypes: dict[bool, DType] = {True: "fp16", False: "fp32"}
+        products = Jobs.of([largest_product(kernel["bytes"], dtypes[kernel["custom"]]) for kernel in distinct])
+        return products.forecast(forecaster).iloc[which]
+
+
+def _widened_within_reason(forecasts: pd.DataFrame, factors: Floats) -> pd.DataFrame:
+    """Widened, but with no interval that starts below the time that nothing can beat."""
+    wider = widened(forecasts, factors)
+    return wider.assign(time_low_s=wider.time_low_s.clip(lower=np.minimum(wider.least_s, wider.time_s)))
 
 
 def pick(values: ArrayLike, positions: ArrayLike, otherwise: float) -> NDArray[Any]:
@@ -156,10 +156,10 @@ def pick(values: ArrayLike, positions: ArrayLike, otherwise: float) -> NDArray[A
     return np.asarray(with_default[np.asarray(positions)])
 
 
-def operator_jobs(operators: pd.DataFrame) -> tuple[list[list[_Part]], Rows]:
+def operator_jobs(operators: pd.DataFrame) -> tuple[list[list[Part]], Rows]:
     """The distinct jobs of an operators table, and the one of each row. An unknown job has no parts."""
     distinct, which = _distinct(operators[list(OPERATOR_WORK)])
-    return [_operator_parts(row) for row in distinct], which
+    return [operator_parts(row) for row in distinct], which
 
 
 def _distinct(table: pd.DataFrame) -> tuple[list[dict[Any, Any]], Rows]:
@@ -186,45 +186,3 @@ def _counted_kernels(run: Run, wanted: Mask) -> pd.DataFrame:
     blocks, threads = shape.iloc[:, :3].prod(axis=1), shape.iloc[:, 3:].prod(axis=1)
     each = launches[["flops", "dram_bytes"]].div(launches.launches, axis=0)
     return each.assign(precision=launches.precision, blocks=blocks, threads=threads)
-
-
-def _operator_parts(operator: dict[Any, Any]) -> list[_Part]:
-    flops, moved = float(np.nan_to_num(operator["flops"])), operator["dram_bytes"]
-    if np.isnan(moved):
-        return []
-    moved = max(moved, 1.0)
-    described = json.loads(operator["ops"]) if isinstance(operator["ops"], str) else []
-    ops = [Op.from_dict({**fields, "library": LIBRARY}) for fields in described]
-    if not ops:
-        dtype = _DTYPE_OF_PIPE.get(operator["precision"], "fp32")
-        if flops <= _STREAMING_FLOPS_PER_BYTE * moved and dtype == "fp32":
-            stream = Elementwise(
-                elements=max(round(moved / _BYTES_PER_STREAMED_ELEMENT), 1), dtype="fp32", library=LIBRARY
-            )
-            return [_Part(stream, 1.0, flops, moved)]
-        return [_Part(Kernel(work_flops=flops, bytes=moved, dtype=dtype), 1.0, flops, moved)]
-    # A matrix op's tiles fix its work, so more FLOPs than it has (a backward pass) mean running it more times.
-    own_flops, own_bytes = sum(op.flops for op in ops) or 1.0, sum(op.dram_bytes for op in ops)
-    weight = (flops / own_flops or 1.0) if isinstance(ops[0], MatrixOp) else 1.0
-    return [
-        _Part(op, weight, op.flops * flops / own_flops / weight, op.dram_bytes * moved / own_bytes / weight)
-        for op in ops
-    ]
-
-
-def _counted_parts(kernel: dict[Any, Any]) -> list[_Part]:
-    flops, moved, dtype = kernel["flops"], kernel["dram_bytes"], _DTYPE_OF_PIPE.get(kernel["precision"], "fp32")
-    blocks, threads = int(kernel["blocks"]), int(kernel["threads"])
-    return [
-        _Part(Kernel(work_flops=flops, bytes=moved, dtype=dtype, blocks=blocks, threads=threads), 1.0, flops, moved)
-    ]
-
-
-def _move_parts(move: dict[Any, Any]) -> list[_Part]:
-    if not move["bytes"] >= 0:
-        return []
-    # A memset only writes, so it is as much traffic as a copy of half its size.
-    copied_bytes = move["bytes"] / 2 if move["kind"] == "memset" else move["bytes"]
-    name, size = str(move["name"]), max(round(copied_bytes), 1)
-    op = Copy(bytes=size, direction="to_device" if "HtoD" in name else "to_host" if "DtoH" in name else "device")
-    return [_Part(op, 1.0, 0.0, op.dram_bytes)]

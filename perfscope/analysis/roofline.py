@@ -128,7 +128,8 @@ def _roofline_columns(run: Run, launches: pd.DataFrame, groups: _Groups) -> pd.D
         roof = np.where(np.isnan(roof), np.maximum(sm, dram), roof)
     # With bytes alone, a kernel near the memory roof is known to be there; one far from it could be anywhere.
     bandwidth_share = _ratio(groups.total(memory_s), groups.total(time_s))
-    by_bytes = np.isnan(roof) & (bandwidth_share >= _NEAR_MEMORY_ROOF)
+    # A time that was forecast from those bytes is near the roof whatever the kernel does.
+    by_bytes = np.isnan(roof) & (bandwidth_share >= _NEAR_MEMORY_ROOF) & (run.info.origin != "predicted")
     roof, compute_bound = np.where(by_bytes, bandwidth_share, roof), compute_bound & ~by_bytes
     bound = pd.Series(np.where(compute_bound, "compute", "memory"), dtype=object).where(~np.isnan(roof), None)
     return pd.DataFrame({**columns, "bound": bound, "roof_fraction": roof})
