@@ -12,7 +12,7 @@ from perfscope.collectors.readers.source import Source
 from perfscope.core.catalogue import find_gpu
 from perfscope.core.errors import InputError
 from perfscope.core.gpu import Gpu
-from perfscope.core.op_table import SIZE_COLUMNS, TEXT_COLUMNS, ops_table
+from perfscope.core.op_table import FLAG_COLUMNS, SIZE_COLUMNS, TEXT_COLUMNS, ops_table
 from perfscope.core.ops import KINDS, AnyOp, Op
 from perfscope.core.reading.columns import SECONDS, Floats, Numbers
 from perfscope.core.reading.numbers import is_blank
@@ -26,7 +26,7 @@ MAX_ROWS = 1_000_000
 _UNITS = {"time": SECONDS, "power": {"W": 1.0, "mW": 1e-3}, "clock": {"Hz": 1.0, "MHz": 1e6, "GHz": 1e9}}
 _SUFFIXED = re.compile(r"(time|power|clock)[_ -](\w+)")
 _PAIRS = tuple(name.removesuffix("_h") for name in SIZE_COLUMNS if name.endswith("_h"))
-_COUNTS = (*(name for name in SIZE_COLUMNS if name not in ("causal", "work_flops")), *_PAIRS, "flops")
+_COUNTS = (*(name for name in SIZE_COLUMNS if name not in (*FLAG_COLUMNS, "work_flops")), *_PAIRS, "flops")
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _LAYOUT = Layout(re.compile(r"\bop\b", re.I), lambda table: "op" in table.names and len(table.names) > 2)
 _FORM = "docs/models/datasets.md shows the form."
@@ -56,7 +56,9 @@ def convert_csv(path: Path, gpu: Gpu | None = None) -> Converted:
         name: [None if is_blank(cell) else cell for cell in table.cells(name)]
         for name in ("library_version", "variant")
     }
-    result.ops.append(compact_ops(ops_table(ops), measured | labels))
+    # A blank is kept, so that a calibration can tell a table that does not say how it was timed.
+    timings = [None if is_blank(cell) else op.timing for op, cell in zip(ops, table.cells("timing"), strict=True)]
+    result.ops.append(compact_ops(ops_table(ops), measured | labels | {"timing": timings}))
     return result
 
 
@@ -107,13 +109,11 @@ def _op(given: dict[str, str], numbers: dict[str, float]) -> Op:
         both = sizes.pop(name, None)
         if (pair := [sizes.pop(f"{name}_{axis}", both) for axis in "hw"]) != [None, None]:
             fields[name] = pair
-    if "causal" in given:
-        fields["causal"] = _TRUTH.get(given["causal"].lower(), given["causal"])
-    if kind != "kernel":
-        # Benchmark scripts often log the work beside the shape that implies it.
-        sizes = {name: size for name, size in sizes.items() if name != "flops" and (name != "bytes" or kind == "copy")}
+    fields |= {name: _TRUTH.get(given[name].lower(), given[name]) for name in FLAG_COLUMNS if name in given}
+    # Benchmark scripts log much beside the shape, such as its work or a backend, under names that other kinds use.
+    own_names = {"op", *KINDS[kind].__struct_encode_fields__}
     try:
-        op: Op = msgspec.convert(fields | sizes, AnyOp)
+        op: Op = msgspec.convert({name: value for name, value in (fields | sizes).items() if name in own_names}, AnyOp)
     except msgspec.ValidationError as error:
         raise ValueError(f"not a {kind}: {str(error)[:200]}. {_FORM}") from error
     return op

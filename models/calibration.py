@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 import msgspec
 import pandas as pd
+from msgspec.structs import replace
 
 from perfscope.core.errors import InputError, os_reason
 from perfscope.core.gpu import Gpu
@@ -18,10 +19,12 @@ from perfscope.core.home import home_folder
 from perfscope.core.op_table import op_of, ops_table
 from perfscope.core.ops import Amount, AnyOp
 from perfscope.core.stored import check_version, replacing, slug, version_of
+from perfscope.models.calibration_check import with_likelier_timing
 from perfscope.models.runtime.adjustment import Adjustment
 from perfscope.models.runtime.model import RuntimeModel
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 called both a hot loop and a kernel inside a program ``device``."""
 
 
 class Measurement(msgspec.Struct, frozen=True):
@@ -45,6 +48,13 @@ class FamilyCalibration(msgspec.Struct, frozen=True, kw_only=True):
     error_after: float
     """Mean errors as fractions, each measurement forecast without its own help."""
     measurements: Annotated[list[Measurement], msgspec.Meta(min_length=1)]
+    timing_unknown: bool = False
+    """Whether the measurements' ``device`` may stand for a hot loop, as in format 1."""
+
+    def table(self) -> pd.DataFrame:
+        rows = self.measurements
+        readings = {name: [getattr(row, name) for row in rows] for name in ("time_s", "flops", "dram_bytes")}
+        return ops_table([row.op for row in rows]).assign(**readings)
 
 
 class Calibration(msgspec.Struct, frozen=True, kw_only=True, dict=True):
@@ -53,21 +63,29 @@ class Calibration(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     gpu: str
     """The card's id."""
     created: str
-    families: dict[str, FamilyCalibration]
+    families: Annotated[dict[str, FamilyCalibration], msgspec.Meta(min_length=1)]
 
     def table(self) -> pd.DataFrame:
         """The measurements, with the columns that `nearest_measurements` promises."""
-        rows = [row for family in self.families.values() for row in family.measurements]
-        readings = {name: [getattr(row, name) for row in rows] for name in ("time_s", "flops", "dram_bytes")}
-        return ops_table([row.op for row in rows]).assign(**readings, gpu=self.gpu, source="your calibration")
+        rows = pd.concat([family.table() for family in self.families.values()], ignore_index=True)
+        return rows.assign(gpu=self.gpu, source="your calibration")
 
     def adjustments(self, model: RuntimeModel, gpu: Gpu) -> dict[str, Adjustment]:
         """Fitted once for each model and card."""
         key = (gpu, [id(family) for family in (*model.fitted.values(), *model.for_own_cards.values())])
         if self._fitted.get("key") != key:
-            self._fitted.update(key=key, model=model, adjustments=model.adjustments(self.table(), gpu))
+            self._fitted.update(key=key, model=model, adjustments=self._fit(model, gpu))
         adjustments: dict[str, Adjustment] = self._fitted["adjustments"]
         return adjustments
+
+    def _fit(self, model: RuntimeModel, gpu: Gpu) -> dict[str, Adjustment]:
+        tables = []
+        for family in self.families.values():
+            rows = family.table()
+            if family.timing_unknown:
+                rows = with_likelier_timing(model, rows, gpu, unknown=rows.timing == "device")
+            tables.append(rows)
+        return model.adjustments(pd.concat(tables, ignore_index=True), gpu)
 
     @cached_property
     def _fitted(self) -> dict[str, Any]:
@@ -115,4 +133,8 @@ def read_calibration(name: str) -> Calibration:
 @lru_cache(maxsize=16)
 def _decoded(path: Path, text: bytes) -> Calibration:
     check_version(path, "a calibration", version_of(text), FORMAT)
-    return msgspec.json.decode(text, type=Calibration)
+    calibration = msgspec.json.decode(text, type=Calibration)
+    if calibration.format == FORMAT:
+        return calibration
+    families = {name: replace(family, timing_unknown=True) for name, family in calibration.families.items()}
+    return replace(calibration, format=FORMAT, families=families)

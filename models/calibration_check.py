@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from perfscope.core.gpu import Gpu
+from perfscope.core.ops import Timing
+from perfscope.models.runtime.adjustment import spread_over_time
 from perfscope.models.runtime.model import RuntimeModel, family_rows
 
 MIN_SHAPES = 3
-MAX_SHAPES = 300
-"""For one family. More add little, and every forecast would pay for them."""
 _FOLDS = 8
 
 
@@ -31,11 +31,27 @@ class Check:
 def check_families(model: RuntimeModel, measurements: pd.DataFrame, gpu: Gpu) -> Iterator[Check]:
     """``measurements`` has one row for each op."""
     for family, positions in family_rows(measurements):
-        # In order of time, so that both the rows kept and each fold span the whole range.
-        rows = measurements.iloc[positions].sort_values("time_s", kind="stable")
-        rows = rows.iloc[np.linspace(0, len(rows) - 1, min(len(rows), MAX_SHAPES)).round().astype(int)]
+        # They come in order of time, so each fold spans the whole range.
+        rows = spread_over_time(measurements.iloc[positions])
         after = _mean_error(_held_out(model, rows, gpu), rows) if len(rows) >= MIN_SHAPES else None
         yield Check(family.name, rows, _mean_error(model.forecast(rows, gpu), rows), after)
+
+
+def with_likelier_timing(model: RuntimeModel, rows: pd.DataFrame, gpu: Gpu, unknown: "pd.Series[bool]") -> pd.DataFrame:
+    """The measurements, with the ``unknown`` ones marked ``loop`` if they follow its forecasts better than a program's.
+
+    A slow card slows every shape alike, whereas a program slows the small ones most. So the timing to take is the one
+    under which the errors vary least from shape to shape.
+    """
+
+    def scatter(timing: Timing) -> float:
+        timed = rows[unknown].assign(timing=timing)
+        errors = np.log(timed.time_s / model.forecast(timed, gpu).time_s)
+        return float(np.abs(errors - np.median(errors)).mean())
+
+    if unknown.any() and scatter("loop") < scatter("device"):
+        return rows.assign(timing=rows.timing.mask(unknown, "loop"))
+    return rows
 
 
 def _held_out(model: RuntimeModel, rows: pd.DataFrame, gpu: Gpu) -> pd.DataFrame:

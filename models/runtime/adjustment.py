@@ -11,6 +11,7 @@ The process is written out here because every calibrated forecast refits it, and
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from perfscope.models.runtime.cards import Floats
 from perfscope.models.runtime.constants import priors_of
@@ -47,6 +48,8 @@ _STEP = 0.1
 _EXPLAINED = 0.15
 """Where the measurements leave less than this share of the doubt, a forecast is no longer an extrapolation."""
 _BLOCK_ROWS = 2048
+MAX_SHAPES = 300
+"""For one family. More add little, and every forecast would pay for them."""
 
 
 @dataclass(frozen=True)
@@ -168,6 +171,12 @@ class Adjustment:
             host_factor=account.host_factor * np.exp(shift),
             doubt=Doubt(half_width, lean=np.zeros_like(shift), reasons=reasons),
         )
+
+
+def spread_over_time(rows: pd.DataFrame) -> pd.DataFrame:
+    """At most `MAX_SHAPES` of the measurements, evenly from the shortest to the longest."""
+    places = np.linspace(0, len(rows) - 1, min(len(rows), MAX_SHAPES)).round().astype(int)
+    return rows.sort_values("time_s", kind="stable").iloc[places]
 
 
 def _discounting_strays(covariance: Floats, noise: Floats, errors: Floats) -> tuple[Floats, Floats]:

@@ -47,6 +47,12 @@ class Physics:
     """Rows whose time rests on physics that no training row exercises, such as that of strides or misalignment. They
     get the physics alone, so that the residual cannot undo it, and the usual interval."""
 
+    @property
+    def without_residual(self) -> Mask:
+        """The rows that get the physics alone."""
+        rows = np.zeros(len(self.time_s), bool) if self.unlearned is None else self.unlearned
+        return rows | self.unmeasured[0] if self.unmeasured else rows
+
 
 class Family(Protocol):
     @property

@@ -106,17 +106,15 @@ class FamilyModel:
         if not self.learned:
             return log_factors
         summary = self.learned.summary
+        # What users measured on their own card holds there for any library and any sort of op.
+        is_own_card = summary.is_own_card(rows.gpu)
+        physics_alone = np.zeros(len(rows.ops), bool) if is_own_card else rows.physics.without_residual
         for setting, chosen in rows.by_setting:
-            is_first_hand = is_measured_library(summary, setting) or summary.is_own_card(rows.gpu)
-            if share := 1.0 if is_first_hand else lent_share(self.family.name):
-                log_factors[chosen] = share * _log_factors(
-                    self.learned, setting, rows.inputs[chosen], rows.sizes[chosen]
-                )
-        if rows.physics.unlearned is not None:
-            log_factors[rows.physics.unlearned, DEVICE] = 0
-        if rows.physics.unmeasured:
-            is_unmeasured, _ = rows.physics.unmeasured
-            log_factors[is_unmeasured, DEVICE] = 0
+            share = 1 if is_own_card or is_measured_library(summary, setting) else lent_share(self.family.name)
+            if share and not physics_alone[chosen].all():
+                learned = _log_factors(self.learned, setting, rows.inputs[chosen], rows.sizes[chosen])
+                log_factors[chosen] = share * learned
+        log_factors[physics_alone, DEVICE] = 0
         return log_factors
 
     def _doubt(self, rows: Described) -> Doubt:

@@ -22,7 +22,7 @@ from perfscope.models.runtime.family import Family
 from perfscope.models.runtime.family_model import FamilyModel
 from perfscope.models.runtime.host import HOST_HALF_WIDTH
 from perfscope.models.runtime.learned import FORMAT, Learned
-from perfscope.models.runtime.migration import migrated
+from perfscope.models.runtime.migration import Migrated, migrated
 from perfscope.models.runtime.residual import Rows
 
 SHIPPED = Path(__file__).parent.parent / "weights"
@@ -43,7 +43,7 @@ def family_rows(ops: pd.DataFrame) -> Iterator[tuple[Family, Rows]]:
 class RuntimeModel:
     fitted: Mapping[str, FamilyModel]
     """By family. The others forecast from their physics alone."""
-    for_own_cards: Mapping[str, FamilyModel] = field(default_factory=dict)
+    for_own_cards: Mapping[str, Migrated] = field(default_factory=dict)
     """By family, weights of an earlier format. They serve only the cards that the user had measured."""
 
     @staticmethod
@@ -63,9 +63,11 @@ class RuntimeModel:
         fitted, for_own_cards = {}, {}
         for family in FAMILIES:
             path = weights_file(folder, family.name)
-            if path.exists() and (model := _read(family, path, path.stat().st_mtime_ns)) and model.learned:
-                is_current = model.learned.summary.format == FORMAT
-                (fitted if is_current else for_own_cards)[family.name] = model
+            found = _read(family, path, path.stat().st_mtime_ns) if path.exists() else None
+            if isinstance(found, FamilyModel):
+                fitted[family.name] = found
+            elif found:
+                for_own_cards[family.name] = found
         return RuntimeModel(fitted, for_own_cards)
 
     def save(self, folder: Path) -> None:
@@ -90,6 +92,8 @@ class RuntimeModel:
         columns |= {name: np.empty(len(ops), object) for name in REASON_COLUMNS}
         for family, rows in family_rows(ops):
             model, adjustment = self._model(family, gpu), (adjustments or {}).get(family.name)
+            if not adjustment and (earlier := self._migrated(family, gpu)):
+                adjustment = earlier.adjustment(gpu)
             for block in np.array_split(rows, -(-len(rows) // _BLOCK_ROWS)):
                 account = model.account(ops if len(block) == len(ops) else ops.take(block), gpu)
                 if adjustment:
@@ -105,10 +109,13 @@ class RuntimeModel:
         return pd.DataFrame(series, copy=False)
 
     def _model(self, family: Family, gpu: Gpu) -> FamilyModel:
-        earlier = self.for_own_cards.get(family.name)
-        if earlier and earlier.learned and earlier.learned.summary.is_own_card(gpu):
-            return earlier
+        if earlier := self._migrated(family, gpu):
+            return earlier.model
         return self.fitted.get(family.name) or FamilyModel(family)
+
+    def _migrated(self, family: Family, gpu: Gpu) -> Migrated | None:
+        earlier = self.for_own_cards.get(family.name)
+        return earlier if earlier and earlier.serves(gpu) else None
 
 
 def weights_file(folder: Path, family: str) -> Path:
@@ -116,7 +123,7 @@ def weights_file(folder: Path, family: str) -> Path:
 
 
 @lru_cache(maxsize=64)
-def _read(family: Family, path: Path, _changed_ns: int) -> FamilyModel | None:
+def _read(family: Family, path: Path, _changed_ns: int) -> FamilyModel | Migrated | None:
     """``None`` for weights of an earlier format that hold nothing of the user's."""
     try:
         learned = Learned.load(path)

@@ -22,7 +22,11 @@ def predict(
     backward: Annotated[bool, typer.Option("--backward", help="Forecast the backward pass.")] = False,
     library: Annotated[str | None, typer.Option(metavar="NAME", help="Such as pytorch or vllm.")] = None,
     timing: Annotated[
-        str | None, typer.Option(metavar="device|eager", help="GPU time alone (the default), or launched from PyTorch.")
+        str | None,
+        typer.Option(
+            metavar="device|eager|loop",
+            help="GPU time inside a program (the default), launched from PyTorch, or repeated in a hot loop.",
+        ),
     ] = None,
     clock: Annotated[float | None, typer.Option(metavar="MHZ", help="What if the SM clock were locked here?")] = None,
     power_limit: Annotated[float | None, typer.Option(metavar="WATTS", help="What if power were capped here?")] = None,

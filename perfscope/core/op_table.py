@@ -28,6 +28,7 @@ def _is_text(annotation: Any) -> bool:
 
 TEXT_COLUMNS = ("op", *(field for field, annotation in _FIELD_TYPES.items() if _is_text(annotation)))
 PAIRS = tuple(field for field, annotation in _FIELD_TYPES.items() if get_origin(annotation) is tuple)
+FLAG_COLUMNS = tuple(field for field, annotation in _FIELD_TYPES.items() if annotation is bool)
 
 
 def _columns_of(field: str) -> tuple[str, ...]:

@@ -109,6 +109,25 @@ def test_a_sweep_records_power_and_resumes_after_half_a_row(machine, gpu_operato
     assert [*table.power_w, *table.clock_hz] == pytest.approx([410, 410, 1.755e9, 1.755e9])
 
 
+def test_a_sweep_of_the_first_release_resumes_as_hot_loops(machine, gpu_operators, tmp_path):
+    machine()
+    path = tmp_path / "lab.csv"
+    path.write_text(
+        "gpu,op,dtype,library,timing,m,n,k,batch,rows,cols,time_s,power_w,clock_hz,library_version,variant\n"
+        "h100-sxm,matmul,fp32,pytorch,device,32,16,64,1,,,3.00000e-06,,,2.9.0,\n"
+    )
+    found = run_json("measure", "--sweep", ops_file(tmp_path, PRODUCT, SOFTMAX), "-o", path, "--no-energy")
+    assert (found["measured"], found["rows"]) == (1, 2)
+    table = from_csv(path)
+    assert (list(table.timing), table.time_s[0]) == (["loop", "loop"], 3e-6)
+
+
+def test_a_layout_that_the_sweep_cannot_set_up_is_left_out(tmp_path):
+    strided = {"op": "elementwise", "elements": 99, "dtype": "fp32", "access": "strided"}
+    found = run_json("measure", "--sweep", ops_file(tmp_path, strided, PRODUCT), "--device", "cpu")
+    assert [row["op"] for row in rows_of(found["path"])] == ["matmul"]
+
+
 def test_settings_are_restored_and_their_times_kept_apart(machine, gpu_operators, tmp_path):
     nvml, ops = machine(), ops_file(tmp_path, PRODUCT)
     found = run_json("measure", "--sweep", ops, *SETTINGS)

@@ -47,6 +47,7 @@ def test_a_run_with_operators():
     assert run.by_operator.name.tolist() == ["aten::mm"]
     assert run.totals["flops"] == 2 * 64 * 128 * 32
     assert run.calls.name.tolist() == ["cudaStreamSynchronize"]
+    assert perfscope.predict(run, "l4", measured_on="a100").forecasts[0].time_s.value > 0
 
 
 def test_a_calibration():
@@ -65,6 +66,7 @@ def test_a_trained_model(stored):
 def test_a_data_set():
     assert store.read_contents("mine").rows == {"matmul": 8}
     assert store.read_table("mine", "matmul").time_s.gt(0).sum() == 8
+    assert set(store.read_table("mine", "matmul").timing) == {"loop"}
 
 
 def make_newer(path):

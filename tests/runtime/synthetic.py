@@ -23,5 +23,7 @@ def measured(ops, gpu, factor=1.0, *, noise=0.02, model=None, seed=0):
 
 
 def write_csv(path, rows):
-    rows[["op", "dtype", "m", "n", "k", "gpu", "time_s"]].astype(dict.fromkeys("mnk", int)).to_csv(path, index=False)
+    rows[["op", "dtype", "m", "n", "k", "timing", "gpu", "time_s"]].astype(dict.fromkeys("mnk", int)).to_csv(
+        path, index=False
+    )
     return path

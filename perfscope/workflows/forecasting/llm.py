@@ -12,7 +12,6 @@ import pandas as pd
 from perfscope.collectors.model_configs.sources import read_config
 from perfscope.core.errors import InputError
 from perfscope.core.fields import convert
-from perfscope.core.ops import Timing
 from perfscope.models.forecast import NO_POWER, Forecast, estimate_columns
 from perfscope.models.forecast_parts import ServedModel, Serving
 from perfscope.models.forecaster import Forecaster
@@ -44,7 +43,7 @@ class LlmFields(msgspec.Struct, forbid_unknown_fields=True):
     engine: str | None = None
     library: str | None = None
     load: Load = "batch"
-    timing: Timing = "device"
+    timing: Literal["device", "eager"] = "device"
     top_p: bool = False
 
 

@@ -129,4 +129,9 @@ def _listed(path: Path) -> list[Op]:
     ops = [entry.op for entry in entries if isinstance(entry.op, Op) and not entry.backward]
     if len(ops) < len(entries):
         raise InputError(f"{path}: a sweep measures single forward operators. Remove the llm and backward lines.")
-    return list(dict.fromkeys(msgspec.structs.replace(op, library="pytorch") for op in ops))
+    return list(dict.fromkeys(map(_as_measured, ops)))
+
+
+def _as_measured(op: Op) -> Op:
+    """A sweep runs PyTorch's operator again and again, whatever the list says."""
+    return msgspec.structs.replace(op, library="pytorch", timing="eager" if op.timing == "eager" else "loop")

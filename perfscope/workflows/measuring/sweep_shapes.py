@@ -86,7 +86,9 @@ def teaching_ops(gpu: Gpu, count: int) -> list[Op]:
 
 def _spread(shape: Callable[[random.Random], dict[str, Any]], dtype: str, gpu: Gpu, count: int) -> list[Op]:
     draw = random.Random(dtype)
-    fields = (shape(draw) | {"dtype": dtype, "library": "pytorch"} for _ in range(_DRAWS_PER_SHAPE * count))
+    fields = (
+        shape(draw) | {"dtype": dtype, "library": "pytorch", "timing": "loop"} for _ in range(_DRAWS_PER_SHAPE * count)
+    )
     room = _MEMORY_SHARE * (gpu.memory_bytes or 2**33)
     pool = [op for op in dict.fromkeys(map(Op.from_dict, fields)) if op.dram_bytes <= room]
     log_s = np.log(operator_times_s(ops_table(pool), gpu))

@@ -24,7 +24,7 @@ from perfscope.models.calibration import (
     find_calibration,
     read_calibration,
 )
-from perfscope.models.calibration_check import MIN_SHAPES, Check, check_families
+from perfscope.models.calibration_check import MIN_SHAPES, Check, check_families, with_likelier_timing
 from perfscope.models.runtime import RuntimeModel, installed_model
 from perfscope.workflows.modelling.datasets import convert_reference
 
@@ -45,13 +45,14 @@ def calibrate_from(parts: Sequence[Converted], warnings: list[str]) -> list[dict
     left_out = sum((Counter(part.left_out) for part in parts), Counter[str]())
     warnings += [f"Launches left out ({reason}): {count:,}." for reason, count in left_out.items()]
     cards = {name: gpu for part in parts for name, gpu in part.gpus.items()}
-    measurements, model = expand(join([table for part in parts for table in part.ops])), installed_model()
+    given, model = join([table for part in parts for table in part.ops]), installed_model()
+    measurements = expand(given).assign(timing_unknown=given.timing.isna())
     # Every card is checked before any is stored, so that a refusal changes nothing.
     checked = []
     for name, rows in measurements.groupby("gpu"):
         gpu = cards[str(name)]
         warnings += _cautions(rows, gpu)
-        usable = _believable(_one_row_each(rows), model, gpu, warnings)
+        usable = _believable(_one_row_each(_timed(rows, model, gpu, warnings)), model, gpu, warnings)
         checked.append((gpu, find_calibration(gpu), list(check_families(model, usable, gpu))))
     if all(check.error_after is None for _, _, checks in checked for check in checks):
         raise InputError(
@@ -107,6 +108,17 @@ def _cautions(rows: pd.DataFrame, gpu: Gpu) -> Iterator[str]:
         yield f"The {gpu.name} is not in the catalogue. To forecast for it, give both commands one --gpu FILE."
     if gpu.boost_clock_hz and (rows.clock_hz < 0.8 * gpu.boost_clock_hz).mean() > 0.5:
         yield f"{gpu.id}: most rows ran well below the boost clock. The calibration takes that as its usual pace."
+
+
+def _timed(rows: pd.DataFrame, model: RuntimeModel, gpu: Gpu, warnings: list[str]) -> pd.DataFrame:
+    """With a timing for the rows of a table that gives none."""
+    timed = with_likelier_timing(model, rows, gpu, rows.timing_unknown)
+    if (timed.timing != rows.timing).any():
+        warnings.append(
+            f"{gpu.id}: the times look like those of hot loops, and were taken so; forecasts add what a program does. "
+            "If they are from inside a program, add a column timing that says device."
+        )
+    return timed
 
 
 def _one_row_each(rows: pd.DataFrame) -> pd.DataFrame:
