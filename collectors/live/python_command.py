@@ -21,7 +21,7 @@ _MAX_DEPTH = 4
 
 
 @dataclass(frozen=True, kw_only=True)
-class Interpreter:
+class PythonInterpreter:
     executable: str
     env: Mapping[str, str]
     flags: str = ""
@@ -31,14 +31,14 @@ class Interpreter:
     """The command line replaces or removes PYTHONPATH on the way."""
 
 
-def find_interpreter(command: Sequence[str], env: Mapping[str, str], depth: int = 0) -> Interpreter | None:
+def find_interpreter(command: Sequence[str], env: Mapping[str, str], depth: int = 0) -> PythonInterpreter | None:
     """The Python that ``command`` starts, or ``None`` if it seems to start none."""
     path = _which(command[0], env) if command and depth <= _MAX_DEPTH else None
     if path is None:
         return None
     name, arguments = Path(path).name, command[1:]
     if _PYTHON.fullmatch(name):
-        return Interpreter(executable=path, env=env, flags=_flags(arguments))
+        return PythonInterpreter(executable=path, env=env, flags=_flags(arguments))
     if name == "env":
         return _through_env(arguments, env, depth)
     if name in _SHELLS:
@@ -71,7 +71,7 @@ def _flags(arguments: Sequence[str]) -> str:
     return flags
 
 
-def _through_env(arguments: Sequence[str], env: Mapping[str, str], depth: int) -> Interpreter | None:
+def _through_env(arguments: Sequence[str], env: Mapping[str, str], depth: int) -> PythonInterpreter | None:
     words, changed, drops = list(arguments), dict(env), False
     while words and (words[0].startswith("-") or "=" in words[0]):
         word = words.pop(0)
@@ -92,7 +92,7 @@ def _through_env(arguments: Sequence[str], env: Mapping[str, str], depth: int) -
     return replace(found, drops_pythonpath=True) if found and drops else found
 
 
-def _through_shell(arguments: Sequence[str], env: Mapping[str, str], depth: int) -> Interpreter | None:
+def _through_shell(arguments: Sequence[str], env: Mapping[str, str], depth: int) -> PythonInterpreter | None:
     inline = any(re.fullmatch(r"-[a-z]*c[a-z]*", word) for word in arguments[:3])
     for word in arguments:
         if not word.startswith("-") and (found := _among(_words(word if inline else _text(word)), env, depth)):
@@ -100,7 +100,7 @@ def _through_shell(arguments: Sequence[str], env: Mapping[str, str], depth: int)
     return None
 
 
-def _through_script(path: str, env: Mapping[str, str], depth: int) -> Interpreter | None:
+def _through_script(path: str, env: Mapping[str, str], depth: int) -> PythonInterpreter | None:
     text = _text(path)
     if not text.startswith("#!"):
         return None
@@ -112,7 +112,7 @@ def _through_script(path: str, env: Mapping[str, str], depth: int) -> Interprete
     return find_interpreter([*text.partition("\n")[0][2:].split(), path], env, depth + 1)
 
 
-def _among(words: Sequence[str], env: Mapping[str, str], depth: int) -> Interpreter | None:
+def _among(words: Sequence[str], env: Mapping[str, str], depth: int) -> PythonInterpreter | None:
     """The first Python that any of a wrapper's words leads to."""
     for index, word in enumerate(words):
         if assignment := _ASSIGNMENT.fullmatch(word):

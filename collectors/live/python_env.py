@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from perfscope.collectors.live.driver import ask_driver
-from perfscope.collectors.live.python_command import Interpreter, find_interpreter
+from perfscope.collectors.live.python_command import PythonInterpreter, find_interpreter
 from perfscope.collectors.live.tracer import CommandLine
 from perfscope.core.errors import InputError
 
@@ -118,7 +118,7 @@ def with_bootstrap(env: Mapping[str, str], scratch: Path, entry: Path) -> dict[s
     return {**env, "PYTHONPATH": os.pathsep.join(filter(None, [str(folder), env.get("PYTHONPATH")]))}
 
 
-def _probe(python: Interpreter) -> dict[str, Any]:
+def _probe(python: PythonInterpreter) -> dict[str, Any]:
     try:
         output = subprocess.run(
             [python.executable, *(["-s"] if "s" in python.flags else []), "-c", _PROBE],
@@ -133,7 +133,7 @@ def _probe(python: Interpreter) -> dict[str, Any]:
     return dict(ast.literal_eval(next(answers, "{}")))
 
 
-def _obstacle(python: Interpreter, version: tuple[int, int] | None) -> str | None:
+def _obstacle(python: PythonInterpreter, version: tuple[int, int] | None) -> str | None:
     if flag := next((flag for flag in python.flags if flag in "IES"), None):
         return f"python -{flag} skips the start-up hook that perfscope works through. Run it without -{flag}."
     if python.drops_pythonpath:

@@ -23,7 +23,7 @@ _MAX_UNEVEN_STREAK = 3
 """Iterations for which a counter may advance unevenly before it stops counting as one."""
 
 
-class Comparison(NamedTuple):
+class ComparedOperands(NamedTuple):
     """The operands of a ``setp``, and the lanes that ran it."""
 
     left: Array
@@ -41,14 +41,14 @@ class Iteration:
     """How many iterations it stands for, or None if only for itself."""
     before: Array | None = None
     """How many of those come before it."""
-    comparisons: dict[Instruction, Comparison] = field(default_factory=dict)
+    comparisons: dict[Instruction, ComparedOperands] = field(default_factory=dict)
 
     def note_comparison(self, instruction: Instruction, registers: Registers, lanes: Array) -> None:
         """Keep a linear comparison's operands, the first time that this iteration makes it."""
         if instruction in self.run.induction.comparisons and instruction not in self.comparisons:
             kind = "s64" if instruction.type in ("u64", "b64") else instruction.type
             left, right = read(registers, instruction.sources[0], kind), read(registers, instruction.sources[1], kind)
-            self.comparisons[instruction] = Comparison(left, right, lanes)
+            self.comparisons[instruction] = ComparedOperands(left, right, lanes)
 
 
 class LoopRun:
@@ -170,7 +170,9 @@ def _slope(old: Array, new: Array, apart: Array) -> Array:
     return slope
 
 
-def _iterations_until_change(instruction: Instruction, old: Comparison, new: Comparison, apart: Array) -> Array:
+def _iterations_until_change(
+    instruction: Instruction, old: ComparedOperands, new: ComparedOperands, apart: Array
+) -> Array:
     """How many iterations after ``new`` a comparison first comes out differently, if its operands keep their slopes."""
     left, right = new.left, new.right
     left_slope, right_slope = _slope(old.left, left, apart), _slope(old.right, right, apart)
