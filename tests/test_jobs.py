@@ -33,7 +33,8 @@ def shell(tmp_path, monkeypatch):
 def test_a_slow_step(shell, tmp_path):
     for name in ("trace.json", "fixed.json"):
         write_trace(tmp_path / name, 1 << 20)
-    report, operators, after = map(shell, snippets("jobs/slow-step.md", "sh"))
+    commands = [text.replace("vit_h100.json.gz", "trace.json") for text in snippets("jobs/slow-step.md", "sh")]
+    report, operators, after = map(shell, dict.fromkeys(commands))
     assert all(part in report for part in ("Timeline", "Most worth fixing", "roof"))
     assert "addmm" in operators
     assert (tmp_path / "step.html").stat().st_size

@@ -12,7 +12,8 @@ Json = Mapping[str, Any]
 _PREFACE = """\
 # Accuracy
 
-Made by `perfscope evaluate --format markdown`, on the [public measurements](models/datasets.md). The models are refitted for
+Made by `perfscope evaluate --format markdown`, on the [public measurements](models/datasets.md). The models are \
+refitted for
 each row without what it holds out; a held-out GPU is held out of every source. The shipped models are fitted on all
 rows that their licences allow. None of these measurements is ours. The models' forms were chosen with most of them in
 view, so new data may score worse. Refitted on another machine, errors move by up to about a point, so a row that is
@@ -21,12 +22,15 @@ close to its target can fall on either side.
 An error is |forecast / measured - 1|, in percent. *Covered* is the share of measurements inside their 90% interval, and
 *width* is the intervals' median high / low. Targets are in brackets, and a miss is in **bold**.
 The derated roofline takes 70% of the peak and 85% of the bandwidth, plus the launch floor. The methods are in
-[the runtime model](models/runtime-model.md), [operator models](models/operator-models.md) and [the power model](models/power-model.md)."""
+[the runtime model](models/runtime-model.md), [operator models](models/operator-models.md) and \
+[the power model](models/power-model.md)."""
 
 _NOTES = {
-    "kernels": "[The method](forecast/source.md#method) says what was fitted. The roofline here is plain, with no derating.",
+    "kernels": """\
+[The method](forecast/source.md#method) says what was fitted. The roofline here is plain, with no derating.""",
     "search": """\
-Replays of [the surrogate](search/search.md) on published tuning tables that are not flat. A count is the measurements until
+Replays of [the surrogate](search/search.md) on published tuning tables that are not flat. A count is the \
+measurements until
 one is within 5% of the best: the median of 15 seeds, capped at 300, and the geometric mean over tables. Here *error* is
 the ratio or share that the row names, in percent, and lower is better. The settings were chosen on the kernels
 `convolution_milo` and `gemm`.""",

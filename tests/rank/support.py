@@ -49,7 +49,14 @@ def run_json(*arguments):
 
 
 def snippets(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
+    """A page's code blocks in one language. A console block counts as `sh`, less its prompts and its output."""
+    found = []
+    for marked, text in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S):
+        if marked == language:
+            found.append(text)
+        elif (marked, language) == ("console", "sh"):
+            found.append("".join(re.findall(r"^\$ ((?:.*\\\n)*.*\n)", text, re.M)))
+    return found
 
 
 def measurements(*parts):

@@ -115,7 +115,7 @@ def test_the_documented_replay_of_a_published_cache(tmp_path, monkeypatch):
     for name in ("A100", "A4000"):
         cache = measurements("benchmark_hub", "cachefiles", "convolution_milo", f"{name}.json.xz")
         (tmp_path / cache.name).symlink_to(cache)
-    done = run(*shlex.split(snippets("search/tune.md", "sh")[0].splitlines()[1])[1:])
+    done = run(*shlex.split(snippets("search/tune.md", "sh")[0])[1:])
     assert "on rtx-a4000, as recorded" in done.stdout
     assert "of 4,362 candidates" in done.stdout
     assert max(len(line) for line in done.output.splitlines() if not line.startswith("Saved")) <= 80
