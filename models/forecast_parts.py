@@ -1,12 +1,14 @@
 """What a `Forecast` says beyond time, power and energy, for each kind of question."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
 
 from perfscope.analysis.finding import Finding
 from perfscope.core.estimate import Estimate
+
+_Compared = TypeVar("_Compared", bound="Comparison")
 
 
 class Part(Struct, frozen=True, kw_only=True):
@@ -100,6 +102,43 @@ class SteadyStep(Struct, frozen=True, kw_only=True):
     mfu: Estimate | None
 
 
+class Comparison(Struct, frozen=True, kw_only=True):
+    """A forecast beside the measurement of the same kernels."""
+
+    time_s: Estimate
+    measured_s: float
+    error: float | None
+    """The forecast over the measurement, less one."""
+    inside: bool
+    """Whether the interval holds the measurement."""
+
+    @classmethod
+    def of(cls: type[_Compared], time_s: Estimate, measured_s: float, **fields: Any) -> _Compared:
+        error = time_s.value / measured_s - 1 if measured_s else None
+        inside = time_s.low <= measured_s <= time_s.high
+        return cls(time_s=time_s, measured_s=measured_s, error=error, inside=inside, **fields)
+
+
+class CheckedOperator(Comparison, frozen=True, kw_only=True):
+    """All the calls of one operator with the same shapes."""
+
+    name: str
+    shapes: str | None
+    calls: int
+
+
+class ShapesCheck(Struct, frozen=True, kw_only=True):
+    """How a measured run's forecast from shapes fared. Only the card that it was measured on has a comparison."""
+
+    share: float
+    """Of the measured kernel time, that which was forecast from its work. The comparison is of those kernels alone."""
+    total: Comparison | None = None
+    calls_inside: float | None = None
+    """The share of the operators' calls whose own intervals hold their measurements."""
+    operators: list[CheckedOperator] = []
+    """Longest first."""
+
+
 class MovedProgram(Part, frozen=True, kw_only=True):
     """A run on another card. The forecast's ``time_s`` is the wall time, or the kernels' if there is no timeline."""
 
@@ -109,6 +148,8 @@ class MovedProgram(Part, frozen=True, kw_only=True):
     """The share of the wall time in which a GPU has work."""
     step: SteadyStep | None = None
     memory: MemoryFit
+    from_shapes: ShapesCheck | None = None
+    """Where a measured run was forecast from its shapes."""
 
 
 # A kernel's source

@@ -1,6 +1,6 @@
 """Time, power and energy of ops on one GPU at one setting."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from perfscope.core.errors import InputError
 from perfscope.core.gpu import Gpu
+from perfscope.core.run import Device
 from perfscope.models.calibration import Calibration, find_calibration
 from perfscope.models.power import PowerModel, Thrift, forecast_power, least_energy, nearest_clock_hz
 from perfscope.models.runtime import RuntimeModel, forecast_times, weights_folder
@@ -20,6 +21,8 @@ POWER = ("power_w", "power_low_w", "power_high_w")
 ENERGY = ("energy_j", "energy_low_j", "energy_high_j")
 _CLOCKS_MHZ = (100, 5000)
 _LIMITS_W = (10, 5000)
+_CAPPED = 0.95
+"""A limit below this share of the card's own was set on purpose."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +39,13 @@ class Setting:
         ):
             if value is not None and not low <= value <= high:
                 raise InputError(f"{what} of {value:g} {unit} fits no GPU. Give one from {low} to {high}, in {unit}.")
+
+    @staticmethod
+    def in_force(gpu: Gpu, devices: Iterable[Device]) -> "Setting":
+        """What a run was measured at: the lowest power limit of its devices, if that was set on purpose."""
+        limit_w = min((device.power_limit_w or np.inf for device in devices), default=np.inf)
+        was_set = _LIMITS_W[0] <= limit_w < _CAPPED * (gpu.power_limit_w or 0)
+        return Setting(power_limit_w=limit_w) if was_set else AS_SHIPPED
 
     @property
     def is_default(self) -> bool:

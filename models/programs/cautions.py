@@ -106,6 +106,11 @@ def program_cautions(program: Program) -> Iterator[str]:
         return
     yield from run.info.warnings
     shares = shares_of_time(program)
+    if program.from_shapes:
+        yield (
+            "Launches whose work is known are forecast from it alone. The others, and the host's timeline, start from "
+            "their measured times."
+        )
     if shares["unknown"] > _NOTABLE_SHARE:
         yield (
             f"The work of {percent(shares['unknown'])} of the kernel time is unknown. Those kernels are moved by "
@@ -117,7 +122,7 @@ def program_cautions(program: Program) -> Iterator[str]:
             "cards' links do, since waits for the network and for other ranks stay."
         )
     if is_own_counters(run.activities, run.counters):
-        yield "The times are moved from Nsight Compute's, which may differ from production by a quarter or more."
+        yield "The measured times are Nsight Compute's, which may differ from production by a quarter or more."
     if not program.schedules:
         yield "The run lacks start times, so the host's part is unknown and the totals are the GPU's alone."
     elif run.activities.launch_ns.isna().all():

@@ -1,6 +1,6 @@
 """A run, prepared once and then moved to any number of GPUs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import msgspec
@@ -13,9 +13,11 @@ from perfscope.core.estimate import Estimate
 from perfscope.core.run import Device, Run, RunInfo, Window
 from perfscope.core.sums import sum_estimates
 from perfscope.core.tables import make_table, stack_tables
-from perfscope.models.forecaster import TIME, Forecaster
+from perfscope.models.forecast_parts import ShapesCheck
+from perfscope.models.forecaster import POWER, TIME, Forecaster
 from perfscope.models.programs.constants import ProgramModel
 from perfscope.models.programs.energy import energy_totals, forecasts_table, idle_power_w
+from perfscope.models.programs.from_shapes import check_shapes, forecast_known_work
 from perfscope.models.programs.replay import Replayed, Schedule
 from perfscope.models.programs.transfer import transfer
 from perfscope.models.programs.work import RunWork
@@ -30,6 +32,7 @@ class Moved:
     """Its ``estimates`` are ``kernel_time_s`` and, if known, ``wall_time_s``, ``energy_j`` and ``mean_power_w``."""
     busy_fraction: float | None
     """The share of the wall time in which a GPU has work."""
+    shapes_check: ShapesCheck | None = None
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,8 @@ class Program:
     source: Forecaster | None
     """The card on which the run was measured; ``None`` for a virtual run."""
     model: ProgramModel
+    from_shapes: bool = False
+    """Whether to ignore the measured time of every launch whose work is known."""
 
     @cached_property
     def work(self) -> RunWork:
@@ -67,7 +72,20 @@ class Program:
 
     def on(self, target: Forecaster) -> Moved:
         """Each activity's length on the target, laid out on the host's timeline, with the totals."""
-        rows = self.work.forecast(target) if self.source is None else self._transferred(self.source, target)
+        if self.source is None:
+            return self._laid_out(self.work.forecast(target), target)
+        rows = self._transferred(self.source, target)
+        if not self.from_shapes:
+            return self._laid_out(rows, target)
+        known = forecast_known_work(self.run.activities, self.work, target)
+        for column in (*TIME, *POWER, "extrapolated"):
+            rows.loc[known.index, column] = known[column]
+        moved = self._laid_out(rows, target)
+        on_same_card = target.gpu.id == self.source.gpu.id and target.setting == self.source.setting
+        return replace(moved, shapes_check=check_shapes(self.run, moved.run, known.index, on_same_card=on_same_card))
+
+    def _laid_out(self, rows: pd.DataFrame, target: Forecaster) -> Moved:
+        """``rows`` has each activity's `TIME`, `POWER` and ``extrapolated``."""
         time_s = rows.time_s.to_numpy()
         replays = {rank: schedule.replay(time_s) for rank, schedule in self.schedules.items()}
         activities = self._activities(time_s, replays)

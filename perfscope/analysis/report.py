@@ -19,12 +19,13 @@ from perfscope.analysis.memory import memory_figures, out_of_memory
 from perfscope.analysis.modules import module_table
 from perfscope.analysis.provenance import FLAGS, INTERVAL_ENDS, Provenance, has_tracer, no_kernels_reason
 from perfscope.analysis.roofline import kernel_table, operator_table
+from perfscope.analysis.shape_findings import Expect, shape_findings
 from perfscope.analysis.step_figures import step_figures
 from perfscope.analysis.steps import SteadySteps, find_steady_steps, steady_part
 from perfscope.analysis.timeline import Timeline, device_timelines, rank_times
 from perfscope.analysis.units import counted, percent, quantity
 from perfscope.core.ceilings import Ceilings, usable_ceilings
-from perfscope.core.errors import InputError
+from perfscope.core.errors import InputError, PerfscopeError
 from perfscope.core.gpu import Gpu
 from perfscope.core.run import Device, Run
 
@@ -34,8 +35,10 @@ NO_KERNELS = "No kernels were captured."
 class Report:
     """A run's tables, totals and findings. Each part is worked out when first asked for."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, expect: Expect | None = None) -> None:
+        """Without ``expect``, no finding sets an operator beside what it should take for its shape."""
         self.run = run
+        self._expect = expect
         self.devices = run.devices()
         self.energy = account_energy(run)
         # What each activity adds to the tables besides its time: energy, and in a predicted run the intervals.
@@ -87,10 +90,24 @@ class Report:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        steady = steady_part(self.run, self._steps)
+        steady, (from_models, _) = self._steady, self._shape_findings
         if steady is self.run:
-            return find_all(self.run, self.launches, self.timelines, self.chains)
-        return find_all(steady, kernel_launches(steady), device_timelines(steady), find_chains(steady))
+            return find_all(self.run, self.launches, self.timelines, self.chains, from_models)
+        return find_all(steady, kernel_launches(steady), device_timelines(steady), find_chains(steady), from_models)
+
+    @cached_property
+    def _shape_findings(self) -> tuple[list[Finding], list[str]]:
+        """With a warning in their place if the models cannot be used, as when stored weights are damaged."""
+        if self._expect is None or self.run.operators.empty:
+            return [], []
+        try:
+            return list(shape_findings(self._steady, self._expect)), []
+        except PerfscopeError as error:
+            return [], [f"Operators were not compared with their expected times. {error}"]
+
+    @cached_property
+    def _steady(self) -> Run:
+        return steady_part(self.run, self._steps)
 
     @cached_property
     def _steps(self) -> SteadySteps | None:
@@ -125,7 +142,7 @@ class Report:
 
     @cached_property
     def warnings(self) -> list[str]:
-        warnings = [*self.run.info.warnings, *self.energy.warnings, *self._stored_ceilings[1]]
+        warnings = [*self.run.info.warnings, *self.energy.warnings, *self._stored_ceilings[1], *self._shape_findings[1]]
         if too_large := out_of_memory(self.run):
             warnings.insert(0, too_large)
         if has_tracer(self.run) and not len(self.launches):
@@ -268,10 +285,6 @@ class Report:
             f"These are Nsight Compute's times, with kernels run one by one{clock}, and may differ from production by "
             "a quarter or more. Import a trace of the same program together with this file to use its times."
         ]
-
-
-def build_report(run: Run) -> Report:
-    return Report(run)
 
 
 def assume_gpu(run: Run, gpu: Gpu, note: str | None) -> Run:

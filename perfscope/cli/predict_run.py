@@ -21,6 +21,9 @@ def predict_run(
         typer.Option("-o", "--output", metavar="PATH", help="Save to this file or folder instead of as named runs."),
     ] = None,
     measured_on: MeasuredOn = None,
+    from_shapes: Annotated[
+        bool, typer.Option("--from-shapes", help="Ignore measured times. On the run's own GPU, show the models' error.")
+    ] = False,
     clock: Annotated[float | None, typer.Option(metavar="MHZ", help="What if the SM clock were locked here?")] = None,
     power_limit: Annotated[float | None, typer.Option(metavar="WATTS", help="What if power were capped here?")] = None,
     no_calibration: Annotated[bool, typer.Option("--no-calibration", help="Ignore stored calibrations.")] = False,
@@ -38,6 +41,8 @@ def predict_run(
     from perfscope.workflows.runs.load import load_reference, resolve
 
     setting, path = Setting(clock_mhz=clock, power_limit_w=power_limit), resolve(run)
-    question = RunQuestion.of(load_reference(path), run, measured_on, calibrated=not no_calibration)
+    question = RunQuestion.of(
+        load_reference(path), run, measured_on, calibrated=not no_calibration, from_shapes=from_shapes
+    )
     prediction = ask(question, gpu, setting, calibrated=not no_calibration, save=Destination(path, output))
     show(prediction, as_json=as_json, top=top)

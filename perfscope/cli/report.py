@@ -49,20 +49,21 @@ def report(
 ) -> None:
     """Show a run's time, energy and roofline, and what to fix."""
     from perfscope.analysis.provenance import INTERVAL_ENDS
-    from perfscope.analysis.report import Report, assume_gpu
+    from perfscope.analysis.report import assume_gpu
     from perfscope.core.catalogue import find_gpu, name_note
     from perfscope.views.markdown import markdown_report
     from perfscope.views.rows import view_table
     from perfscope.views.spreadsheet import to_csv
     from perfscope.views.terminal import terminal_report
     from perfscope.workflows.runs.load import load_reference
+    from perfscope.workflows.runs.reporting import report_of
 
     form = chosen_format(form, json=as_json, csv=as_csv)
     card = find_gpu(gpu) if gpu is not None else None
     loaded = load_reference(run)
     if gpu and card:
         loaded = assume_gpu(loaded, card, name_note(gpu, card))
-    result = Report(loaded)
+    result = report_of(loaded)
     if html is not None:
         from perfscope.dashboard.standalone import save_html_report
 
@@ -86,10 +87,10 @@ def report(
 
 def show_report(run: "Run", reference: str, *, as_json: bool, extra: dict[str, Any] | None = None) -> None:
     """Print the report of a run that another command has just made."""
-    from perfscope.analysis.report import Report
     from perfscope.views.terminal import terminal_report
+    from perfscope.workflows.runs.reporting import report_of
 
-    result = Report(run)
+    result = report_of(run)
     if as_json:
         print_json({"run": reference, **result.to_json(), **(extra or {})}, result.warnings)
     else:

@@ -17,7 +17,7 @@ from mcp.types import ToolAnnotations
 from pydantic import Field
 
 from perfscope import __version__
-from perfscope.analysis.report import Report, assume_gpu
+from perfscope.analysis.report import assume_gpu
 from perfscope.core.candidate import Objective
 from perfscope.core.catalogue import find_gpu, name_note
 from perfscope.core.errors import InputError, PerfscopeError
@@ -39,6 +39,7 @@ from perfscope.workflows.forecasting.question import ask
 from perfscope.workflows.forecasting.saving import Destination
 from perfscope.workflows.runs.diff import diff_references
 from perfscope.workflows.runs.load import load_reference, resolve
+from perfscope.workflows.runs.reporting import report_of
 from perfscope.workflows.searching.rank import rank
 
 _INSTRUCTIONS = (
@@ -99,7 +100,7 @@ class _Tools:
         loaded = load_reference(run)
         if gpu:
             loaded = assume_gpu(loaded, card := find_gpu(gpu), name_note(gpu, card))
-        report = Report(loaded)
+        report = report_of(loaded)
         return _json(report.to_json(), report.warnings) if as_json else markdown_report(report, run, view=view, top=top)
 
     def diff(
@@ -129,6 +130,9 @@ class _Tools:
             list[Object] | str | None, Field(description="Ops, or the path of a JSONL file of them.")
         ] = None,
         run: Annotated[str | None, Field(description="Instead of ops: a profile to move to the GPUs.")] = None,
+        from_shapes: Annotated[
+            bool, Field(description="With run: ignore measured times. On the run's own GPU, shows the models' error.")
+        ] = False,
         clock_mhz: float | None = None,
         power_limit_w: float | None = None,
         top: Top = 5,
@@ -150,7 +154,10 @@ class _Tools:
         setting = Setting(clock_mhz=clock_mhz, power_limit_w=power_limit_w)
         if run is not None and ops is None:
             path = resolve(run)
-            prediction = ask(RunQuestion.of(load_reference(path), run), gpu, setting, save=Destination(path))
+            question = RunQuestion.of(load_reference(path), run, from_shapes=from_shapes)
+            prediction = ask(question, gpu, setting, save=Destination(path))
+        elif from_shapes:
+            raise InputError("from_shapes is for a run, given without ops. Give run, or leave it out.")
         elif ops is not None and run is None:
             entries = read_entries(_path(ops)) if isinstance(ops, str) else entries_of(ops)
             prediction = ask(OpsQuestion(entries), gpu, setting)

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from perfscope.analysis.units import counted, percent, quantity
 from perfscope.models.forecast import Forecast
-from perfscope.models.forecast_parts import SourceRun
+from perfscope.models.forecast_parts import Comparison, SourceRun
+from perfscope.views.estimates import estimate_cells
 from perfscope.views.forecast.sections import Block, Column, Sections, figures_table, star_legend, totals
 from perfscope.views.layout import paragraph, table
 
@@ -27,6 +28,7 @@ def sections(source: SourceRun, forecasts: Sequence[Forecast], top: int, width: 
             figures_table(timed, power_and_energy, width) + star_legend(timed) if timed else [],
         ],
         details=[
+            *(block for forecast in timed for block in _shapes_check(forecast, top, width)),
             [line for forecast in timed for line in _host_bound(forecast, width)],
             *(_kernels(group, timed[0], top, width) for group in groups),
         ],
@@ -66,6 +68,32 @@ def _times(forecasts: Sequence[Forecast], width: int) -> Block:
     }
     lines = figures_table(forecasts, columns, width, busy=[percent(program.busy_fraction) for program in programs])
     return ["The whole run:", *lines] if any(program.step for program in programs) else lines
+
+
+def _shapes_check(forecast: Forecast, top: int, width: int) -> list[Block]:
+    """How much was forecast from shapes and, on the card that was measured, how far off that is."""
+    if not (forecast.program and (check := forecast.program.from_shapes)):
+        return []
+    share = f"On {forecast.gpu}, {percent(check.share)} of the measured kernel time is forecast from shapes"
+    if check.total is None:
+        return [paragraph("", f"{share}.", width)]
+    rows = [["operator", "measured", "predicted", "90%", "error", "inside"], _compared("all of them", check.total)]
+    for operator in check.operators[:top]:
+        rows.append(_compared(f"{operator.name.removeprefix('aten::')} {operator.shapes or ''}", operator))
+    left_out = len(check.operators[top:])
+    more = f" --top shows the {counted(left_out, 'shorter operator')}." if left_out else ""
+    coverage = f"{percent(check.calls_inside)} of the calls are inside their own intervals.{more}"
+    return [paragraph("", f"{share}:", width) + table(rows, width) + paragraph("", coverage, width)]
+
+
+def _compared(name: str, comparison: Comparison) -> list[str]:
+    return [
+        name,
+        quantity(comparison.measured_s, "s"),
+        *estimate_cells(comparison.time_s, "s"),
+        "-" if comparison.error is None else f"{comparison.error:+.0%}",
+        "yes" if comparison.inside else "no",
+    ]
 
 
 def _host_bound(forecast: Forecast, width: int) -> Block:

@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any
 
 import msgspec
-import numpy as np
 import pandas as pd
 
 from perfscope.analysis.names import short_name
@@ -20,14 +19,11 @@ from perfscope.core.gpu import Gpu
 from perfscope.core.run import Run
 from perfscope.models.forecast import ESTIMATE_COLUMNS, Forecast, Prediction, estimate_of
 from perfscope.models.forecast_parts import MemoryFit, MovedProgram, SourceRun, SteadyStep
-from perfscope.models.forecaster import AS_SHIPPED, ENERGY, POWER, TIME, Forecaster, Setting
+from perfscope.models.forecaster import ENERGY, POWER, TIME, Forecaster, Setting
 from perfscope.models.programs.cautions import Fit, card_cautions, program_cautions, shares_of_time
 from perfscope.models.programs.constants import ProgramModel
 from perfscope.models.programs.program import Program
 from perfscope.workflows.forecasting.question import Question
-
-_CAPPED = 0.95
-"""A limit below this share of the card's own was set on purpose."""
 
 
 @dataclass(frozen=True)
@@ -39,8 +35,18 @@ class RunQuestion(Question):
     notes: list[str]
 
     @staticmethod
-    def of(run: Run, label: str, measured_on: GpuChoice | None = None, *, calibrated: bool = True) -> "RunQuestion":
-        """``label`` names the run in messages. ``measured_on`` overrides the card that the run names."""
+    def of(
+        run: Run,
+        label: str,
+        measured_on: GpuChoice | None = None,
+        *,
+        calibrated: bool = True,
+        from_shapes: bool = False,
+    ) -> "RunQuestion":
+        """``label`` names the run in messages. ``measured_on`` overrides the card that the run names.
+
+        ``from_shapes`` ignores the measured time of every launch whose work is known. A virtual run has no other way.
+        """
         virtual = run.info.origin == "predicted"
         if not (run.activities.kind == "kernel").any():
             raise InputError(f"{label} has no kernels to move. `perfscope report` says why; record a trace of them.")
@@ -57,13 +63,17 @@ class RunQuestion(Question):
         if not run.activities.time_s.sum() > 0:
             raise InputError(f"{label} has no kernel times to move. Record a trace, or collect durations with ncu.")
         gpu, notes = _source_card(run, label, measured_on)
-        limit_w = min((device.power_limit_w or np.inf for device in run.devices()), default=np.inf)
-        setting = AS_SHIPPED
-        if limit_w < _CAPPED * (gpu.power_limit_w or 0):
-            setting = Setting(power_limit_w=limit_w)
+        setting = Setting.in_force(gpu, run.devices())
+        if limit_w := setting.power_limit_w:
             notes.append(f"It was measured at a limit of {quantity(limit_w, 'W')}, which the forecasts do not keep.")
         source = Forecaster.for_user(gpu, setting, calibrated=calibrated)
-        return RunQuestion(Program(run, source, ProgramModel.installed()), label, notes)
+        program = Program(run, source, ProgramModel.installed(), from_shapes)
+        if from_shapes and not (program.work.is_known & (run.activities.kind == "kernel")).any():
+            raise InputError(
+                f"{label} has no kernel whose work is known, so there is nothing to forecast from shapes. Record it "
+                "with record_shapes=True in torch.profiler, or leave --from-shapes out."
+            )
+        return RunQuestion(program, label, notes)
 
     @cached_property
     def warnings(self) -> list[str]:
@@ -122,6 +132,7 @@ class RunQuestion(Question):
                 busy_fraction=moved.busy_fraction,
                 step=_steady_step(run),
                 memory=memory,
+                from_shapes=moved.shapes_check,
             ),
             predicted_run=run,
             ops=ops,

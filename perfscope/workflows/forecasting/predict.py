@@ -33,6 +33,7 @@ def predict(
     explain: bool = False,
     calibrated: bool = True,
     measured_on: GpuChoice | None = None,
+    from_shapes: bool = False,
     warm: bool = False,
 ) -> Prediction:
     """Forecast time, power and energy, each with a 90% interval. Nothing is stored.
@@ -42,14 +43,21 @@ def predict(
     - an op, several, or the path of a JSON Lines file of them. An LLM is the op ``{"op": "llm", "model": ...}``.
       ``least_energy`` and ``explain`` are for ops.
     - a run: a `Run`, a run's name, or the path of a run file or a profiler's file. ``measured_on`` names the card
-      that it was measured on, if it does not say.
+      that it was measured on, if it does not say. ``from_shapes`` ignores the measured time of every launch whose
+      work is known, which on the card that was measured shows how far the models are off.
     - a kernel: a `Candidate` or a dictionary, with CUDA or PTX ``source``, ``grid``, ``block`` and ``args``. With
       ``warm``, data that fits in L2 is there already.
 
     ``gpu`` is one or more names, specification files, `Gpu` objects or dictionaries with a specification file's keys.
     """
     setting = Setting(clock_mhz=clock_mhz, power_limit_w=power_limit_w)
-    options = {"least_energy": least_energy, "explain": explain, "measured_on": measured_on, "warm": warm}
+    options = {
+        "least_energy": least_energy,
+        "explain": explain,
+        "measured_on": measured_on,
+        "from_shapes": from_shapes,
+        "warm": warm,
+    }
     given = {name: value for name, value in options.items() if value}
     return ask(question_of(what, given, calibrated=calibrated), gpu, setting, calibrated=calibrated)
 
@@ -70,7 +78,7 @@ def question_of(what: object, options: Mapping[str, Any], *, calibrated: bool = 
         from perfscope.workflows.forecasting.move import RunQuestion
         from perfscope.workflows.runs.load import load_reference
 
-        _allow_only(options, "a run", "measured_on")
+        _allow_only(options, "a run", "measured_on", "from_shapes")
         run = what if isinstance(what, Run) else load_reference(str(path))
         return RunQuestion.of(run, path or "The run", calibrated=calibrated, **options)
 

@@ -14,6 +14,7 @@ from perfscope.core.run import Run
 from perfscope.core.runfile import check_writable, save_run
 from perfscope.views.terminal import terminal_report
 from perfscope.workflows.runs.load import load_reference
+from perfscope.workflows.runs.reporting import report_of
 
 
 class Result(Run):
@@ -27,7 +28,7 @@ class Result(Run):
 
     @cached_property
     def _report(self) -> Report:
-        return Report(self)
+        return report_of(self)
 
     @property
     def kernels(self) -> pd.DataFrame:

@@ -13,7 +13,7 @@ from pathlib import Path
 from shutil import copyfileobj
 from typing import IO
 
-from perfscope.analysis.report import Report, assume_gpu
+from perfscope.analysis.report import assume_gpu
 from perfscope.analysis.run_sample import RunSample, sample_run
 from perfscope.analysis.strips import Strips
 from perfscope.core.errors import InputError, PerfscopeError, os_reason
@@ -25,6 +25,7 @@ from perfscope.workflows.forecasting.what_if import Answer
 from perfscope.workflows.runs.import_files import import_run
 from perfscope.workflows.runs.list_runs import RunEntry, list_runs
 from perfscope.workflows.runs.load import load_reference, resolve
+from perfscope.workflows.runs.reporting import report_of
 
 OPEN_RUNS = 4
 _SAMPLES = 32
@@ -36,7 +37,7 @@ class OpenRun:
 
     def __init__(self, name: str, run: Run) -> None:
         self.name = name
-        self.report = Report(run)
+        self.report = report_of(run)
         self._assumed: Callable[[str], OpenRun] = lru_cache(1)(
             lambda card: OpenRun(name, assume_gpu(run, inline_gpus([card])[0][0], None))
         )
