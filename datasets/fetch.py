@@ -43,6 +43,10 @@ def fetch(
             continue
         source, pinned = SOURCES[name], pinned_files(name)
         wanted = [file for file in pinned if not file.is_notice]
+        if not (source.downloadable or folders or mirror):
+            error = UnavailableError("its files are extracts, which cannot be downloaded. Add --from DIR with a copy.")
+            yield Outcome(name, "absent", error)
+            continue
         try:
             files = supplier.files(pinned, announce)
             if missing := [file.path for file in wanted if file.path not in files]:

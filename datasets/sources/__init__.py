@@ -15,6 +15,8 @@ class Source:
     about: str
     required_tables: tuple[str, ...] = ()
     """A stored copy that lacks one of these still opens, but a fetch converts it again."""
+    downloadable: bool = True
+    """False where the pinned files are extracts that the publisher does not hold, so that only a copy can be read."""
 
     @property
     def trainable(self) -> bool:
@@ -45,5 +47,6 @@ SOURCES = {
         Source("timm", "Apache-2.0", "Whole vision models on an RTX 3090 and an RTX 4090", ("batches",)),
         Source("tracelens", "MIT", "PyTorch profiler traces of real programs, with shapes, on NVIDIA and AMD cards"),
         Source("tuning-tables", "MIT", "Every configuration of four tunable kernels, on nine NVIDIA and AMD cards"),
+        Source("triton-autotune", "Apache-2.0", "Configurations of a Triton matmul, A100 and H100", downloadable=False),
     )
 }

@@ -62,13 +62,14 @@ def convert_reference(reference: str, gpu: Gpu | None) -> Converted:
 
 def _origin(name: str) -> dict[str, Any]:
     source, files = SOURCES.get(name), pinned_files(name)
+    downloads = files if source and source.downloadable else []
     return {
         "name": name,
         "about": source.about if source else "Your own measurements",
         "licence": source.licence if source else OWN_LICENCE,
         "trainable": source.trainable if source else True,
         "publishers": sorted({f"{file.repository}@{file.version}" for file in files}),
-        "download_bytes": sum(file.size_bytes for file in files) or None,
+        "download_bytes": sum(file.size_bytes for file in downloads) or None,
     }
 
 
