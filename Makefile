@@ -3,6 +3,7 @@ BIN := $(CURDIR)/.venv/bin
 READY := .venv/.ready
 SIDE_FOLDERS := collectors dashboard datasets models
 TREE := build/tree
+TIMM := .venv/timm
 WHEELS := .offline
 OFFLINE_PYTHON ?= 3.12
 OFFLINE_ENV := build/offline-env
@@ -36,10 +37,13 @@ hardware: $(READY)
 	$(BIN)/python -m benchmarks.hardware $(ARGS)
 endif
 
-# Needs `perfscope datasets fetch`. The second command finds the folds cached.
-accuracy: $(READY)
-	$(BIN)/perfscope evaluate --json > models/weights/accuracy.json
-	$(BIN)/perfscope evaluate --format markdown > docs/accuracy.md
+# Needs `perfscope datasets fetch`. ARGS="power serving" redoes those suites, and ARGS=--pages-only evaluates nothing.
+accuracy: $(READY) $(TIMM)
+	PYTHONPATH=$(CURDIR)/$(TIMM) $(BIN)/python benchmarks/accuracy.py $(ARGS)
+
+# torchvision would replace the pinned PyTorch, so it is installed apart and without its dependencies.
+$(TIMM): | $(READY)
+	$(BIN)/python -m pip install --quiet --no-deps --target $@ timm==1.0.32 torchvision==0.29.1 pillow pyyaml safetensors
 
 lint: $(READY)
 	$(BIN)/ruff check .

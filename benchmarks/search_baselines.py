@@ -1,22 +1,27 @@
-"""Count again the measurements that Optuna and Kernel Tuner need, for `perfscope evaluate search` to print.
+"""Count the measurements that Optuna and Kernel Tuner need, for `perfscope evaluate search` to print.
 
-python benchmarks/search_baselines.py TABLE... > perfscope/surrogate/evaluation/baselines.json
+    python benchmarks/search_baselines.py
+
+It adds the suite's tables that perfscope/surrogate/evaluation/baselines.json lacks. To redo one, delete its line.
 """
 
 import json
-import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from perfscope.surrogate.evaluation.baselines import SEEDS, fingerprint, tuners
-from perfscope.surrogate.history import read_table
-from perfscope.surrogate.replay import is_flat
+from perfscope.surrogate.evaluation import baselines
+from perfscope.surrogate.evaluation.cases import cases, unseen_cases
 
-lines = []
-for path in map(Path, sys.argv[1:]):
-    if not is_flat(table := read_table(path)):
-        counts = {name: run(table, SEEDS) for name, run in tuners()}
-        lines.append(f'"{fingerprint(table)}": {json.dumps({"table": path.name.partition(".")[0], "counts": counts})}')
-        print(lines[-1], file=sys.stderr)
+path = Path(baselines.__file__).with_name(baselines.RECORDED)
+tables = json.loads(path.read_text())["tables"]
+every_tuner = dict(baselines.tuners())
+# The Triton tables are thin samples of their spaces, in which Kernel Tuner's strategies search very slowly.
+for chosen, tuners in ((unseen_cases(), [baselines.TPE]), (cases(), list(every_tuner))):
+    for case in chosen:
+        if (key := baselines.fingerprint(case.table)) not in tables:
+            counts = {name: every_tuner[name](case.table, baselines.SEEDS) for name in tuners}
+            tables[key] = {"table": case.name, "counts": counts}
+            print(case.name, flush=True)
 versions = json.dumps({package: version(package) for package in ("optuna", "kernel_tuner")})
-print(f'{{"versions": {versions}, "tables": {{', ",\n".join(lines), "}}", sep="\n")
+lines = ",\n".join(f'"{key}": {json.dumps(entry)}' for key, entry in tables.items())
+path.write_text(f'{{"versions": {versions}, "tables": {{\n{lines}\n}}}}\n')

@@ -11,13 +11,16 @@ _ROW_PX, _LINE_PX, _FRAME_PX = 30, 16, 90
 _LABEL_WIDTH = 36
 
 
-def errors_and_coverage(labels: Sequence[str], records: Sequence[Record], title: str) -> Figure:
-    """Two panels over the same rows. ``title`` says what ``error`` is."""
+def errors_and_coverage(labels: Sequence[str], records: Sequence[Record], title: str, unit: str) -> Figure:
+    """Two panels over the same rows. ``title`` says what ``error`` is, and ``unit`` how to write it."""
     # A far worse baseline is cut off, so that the other bars stay readable. Its label has its value.
     longest = max(1.0, 3 * max(record["error"] for record in records))
     rows = list(range(len(records)))
     traces = []
-    for key, name, colour, offset in (("error", "perfscope", BLUE, -0.38), ("baseline", "best baseline", GREY, 0.0)):
+    for key, name, colour, offset in (
+        ("error", "perfscope", BLUE, -0.38),
+        ("baseline", "strongest baseline", GREY, 0.0),
+    ):
         values = [record[key] for record in records]
         hollow = {"color": "rgba(0,0,0,0)", "line": {"color": colour, "width": 1.2}}
         traces.append(
@@ -31,7 +34,7 @@ def errors_and_coverage(labels: Sequence[str], records: Sequence[Record], title:
                 "width": 0.36,
                 "offset": offset,
                 "marker": {"color": colour} if key == "error" else hollow,
-                "text": ["" if value is None else scaled(value, "%") for value in values],
+                "text": ["" if value is None else scaled(value, unit) for value in values],
                 "textposition": "outside",
                 "textfont": {"size": 10},
                 "constraintext": "none",
@@ -55,7 +58,7 @@ def errors_and_coverage(labels: Sequence[str], records: Sequence[Record], title:
     return figure(
         traces,
         len(rows) * max(_ROW_PX, _LINE_PX * max(map(len, lines)) + 4) + _FRAME_PX,
-        xaxis=linear_axis(title, 0, most * 1.08, "%", domain=[0, 0.62 if known else 1], fixedrange=True),
+        xaxis=linear_axis(title, 0, most * 1.08, unit, domain=[0, 0.62 if known else 1], fixedrange=True),
         xaxis2=linear_axis("covered", max(least, 0), 1, "%", 2.5, domain=[0.7, 1], fixedrange=True),
         yaxis=rows_axis(labels) | {"ticktext": ["<br>".join(map(plain, label)) for label in lines]},
         barmode="overlay",

@@ -1,4 +1,4 @@
-"""Accuracy: held-out error and coverage, by operator and by GPU, beside the baselines."""
+"""Accuracy: how far to trust each kind of forecast, and each suite's errors and coverage beside the baselines."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,21 +12,25 @@ from perfscope.dashboard.figures.accuracy import errors_and_coverage
 from perfscope.dashboard.figures.style import graph
 from perfscope.dashboard.page import Page, Part
 from perfscope.dashboard.table import Column, Sheet
-from perfscope.dashboard.widgets import Child, Record, card, change, heading, hint, number, scaled, tabs
+from perfscope.dashboard.widgets import Child, Record, card, change, heading, hint, number, tabs
+from perfscope.views.accuracy import in_groups
+from perfscope.views.accuracy_summary import HEADER, baseline_text, figure_text, strongest_baseline, verdicts
 from perfscope.workflows.modelling.accuracy import shipped_accuracy
 
 _INTERVALS = (
     "Covered is the share of measurements inside their 90% interval, and width is the intervals' median high / low."
 )
+_DATA_ROLES = "Data that was in view as the model was designed is likely to flatter it."
+_SUMMARY = "A figure stands here only if its data had no part in designing the model."
+_UNITS = {"fraction": "%", "measurements": ""}
+"""A score's unit, as `widgets.scaled` takes it."""
 _FIGURES = ("error", "baseline", "coverage", "width")
 
 
 @dataclass(frozen=True)
 class _Words:
-    """What a suite's ``split``, ``error`` and ``by_gpu`` stand for."""
+    """What a suite's ``error`` and ``by_gpu`` stand for."""
 
-    about: str = "How far forecasts were from public measurements that the models had not been fitted on."
-    split: str = "Held out"
     error: str = "Error"
     meaning: str = "An error is |forecast / measured \u2212 1|."
     group: str = "GPU"
@@ -34,11 +38,9 @@ class _Words:
 
 _WORDS = {
     "search": _Words(
-        about="How searches did on published tuning tables, beside other tuners.",
-        split="Tables",
         error="Score",
-        meaning="A score is the ratio or share that its row names, or a forecast's error, and lower is better. "
-        "Measurements are counted until one is within 5% of the best.",
+        meaning="A plain number counts a search's measurements, and a percentage is the share that its row names or "
+        "a forecast's error. Lower is better. Near the best means within 5% of it.",
         group="table",
     )
 }
@@ -51,8 +53,12 @@ class AccuracyPage(Page):
     def layout(self) -> Child:
         titles = {name: suite["title"] for name, suite in self._suites.items()}
         words = self._words
-        top = [heading("Accuracy", words.about), tabs(self.address, "suite", titles, "row", *table.KEYS)]
-        method = f"{words.meaning} {_INTERVALS} ! misses its target. Choose a row to see it by {words.group}."
+        top = [
+            heading("Accuracy", "How far forecasts were from other people's measurements."),
+            self._summary(),
+            tabs(self.address, "suite", titles, "row", *table.KEYS),
+        ]
+        method = f"{words.meaning} {_INTERVALS} {_DATA_ROLES} Choose a row to see it by {words.group}."
         scores = card(self._suite["title"], hint(method), self.slot("table"))
         return [*top, scores, html.Div([self._overview(), self.slot("gpus")], className="pair")]
 
@@ -67,23 +73,20 @@ class AccuracyPage(Page):
             more = {"data_focus": f"row {row}", "data_reveal": ".part-gpus"}
             return change(record["subject"], self.address, {"row": row}, "row-link", **more)
 
-        def flagged(key: str, label: str, unit: str) -> Column:
-            def cell(_: int, record: Record) -> Child:
-                missed = html.Abbr("!", title="It misses its target.", className="flag")
-                return [missed if key in record["misses"] else None, number(record, key, unit)]
-
-            return Column(key, label, unit, cell)
+        def error(_: int, record: Record) -> Child:
+            shown = {"error": figure_text(record["error"], record["unit"]), "origins": record["origins"]}
+            return number(shown, "error", "")
 
         columns = [
-            Column("held_out", self._words.split, css="wrap"),
             Column("subject", "What", cell=subject, css="wrap"),
-            Column("rows", "Rows", "#", css="optional"),
+            Column("held_out", "Kept out of the fit", css="wrap"),
+            Column("data_role", "Data"),
+            Column("rows", "Cases", "#", css="optional"),
             Column("statistic", "Statistic", css="optional"),
-            flagged("error", self._words.error, "%"),
-            Column("target", "Target", "%"),
-            flagged("coverage", "Covered", "%"),
-            flagged("width", "Width", ""),
-            Column("baselines", f"Baselines' {self._words.error.lower()}s", css="wrap"),
+            Column("error", self._words.error, "", error),
+            Column("strongest_baseline", "Strongest baseline", css="wrap"),
+            Column("coverage", "Covered", "%"),
+            Column("width", "Width", ""),
         ]
         return Sheet.of(f"accuracy-{self._suite['name']}", columns, self._records, page_size=40)
 
@@ -101,8 +104,7 @@ class AccuracyPage(Page):
 
     @cached_property
     def _scores(self) -> list[Record]:
-        splits = [score["split"] for score in self._suite["scores"]]
-        return sorted(self._suite["scores"], key=lambda score: splits.index(score["split"]))
+        return in_groups(self._suite)
 
     @cached_property
     def _records(self) -> list[Record]:
@@ -112,13 +114,25 @@ class AccuracyPage(Page):
     def _row(self) -> int:
         return self.address.index("row", len(self._scores)) or 0
 
+    def _summary(self) -> Child:
+        """The table that opens docs/accuracy.md."""
+        header = html.Thead(html.Tr([html.Th(label, scope="col") for label in HEADER]))
+        rows = [
+            html.Tr([html.Td(cell.replace("`", ""), className="wrap") for cell in verdict.cells])
+            for verdict in verdicts(list(self._suites.values()))
+        ]
+        summary = html.Div(html.Table([header, html.Tbody(rows)]), className="table")
+        return card("How far to trust each kind of forecast", hint(_SUMMARY), summary)
+
     def _overview(self) -> Child:
-        """The rows that have a baseline or an interval to be judged by."""
-        records = [one for one in self._records if one["baseline"] is not None or one["coverage"] is not None]
+        """The rows that have a baseline or an interval to be judged by. One axis holds only the first row's unit."""
+        unit = self._records[0]["unit"]
+        judged = (one for one in self._records if one["baseline"] is not None or one["coverage"] is not None)
+        records = [one for one in judged if one["unit"] == unit]
         if not records:
             return None
         labels = [f"{record['held_out']}: {record['subject']}" for record in records]
-        return card("Beside the baselines", self._plot(labels, records, ""))
+        return card("Beside the baselines", self._plot(labels, records, unit, ""))
 
     def _by_gpu(self) -> Child:
         score, by = self._scores[self._row], self._words.group
@@ -127,19 +141,20 @@ class AccuracyPage(Page):
             return card(title, hint(f"{said}. This row is not split by {by}."))
         columns = {"error": "by_gpu", "baseline": "baseline_by_gpu", "coverage": "coverage_by_gpu"}
         records = [{key: score.get(column, {}).get(gpu) for key, column in columns.items()} for gpu in gpus]
-        return card(title, hint(said), self._plot(gpus, records, f" by {by}"))
+        return card(title, hint(said), self._plot(gpus, records, score["unit"], f" by {by}"))
 
-    def _plot(self, labels: list[str], records: Sequence[Record], by: str) -> Child:
+    def _plot(self, labels: list[str], records: Sequence[Record], unit: str, by: str) -> Child:
         name = self._words.error
-        return graph(errors_and_coverage(labels, records, name.lower()), f"{name} and coverage{by}")
+        return graph(errors_and_coverage(labels, records, name.lower(), _UNITS[unit]), f"{name} and coverage{by}")
 
 
 def _record(score: Record) -> Record:
+    strongest = strongest_baseline(score)
+    kept = ("subject", "data_role", "rows", "statistic", "error", "unit", "coverage", "width")
     return {
         "held_out": score["split"],
-        **{key: score[key] for key in ("subject", "rows", "statistic", "error", "target", "coverage", "width")},
-        "baseline": min(score["baselines"].values(), default=None),
-        "baselines": "; ".join(f"{name} {scaled(error, '%')}" for name, error in score["baselines"].items()),
-        "misses": " ".join(score["misses"]),
+        **{key: score[key] for key in kept},
+        "baseline": strongest[1] if strongest else None,
+        "strongest_baseline": baseline_text(score),
         "origins": dict.fromkeys(_FIGURES, "derived"),
     }

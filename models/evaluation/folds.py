@@ -1,29 +1,27 @@
 """Held-out forecasts of time, for any family of operators."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
 import pandas as pd
 
+from perfscope.core.architectures import architecture_of
 from perfscope.datasets import gpu_of, splits
+from perfscope.models.evaluation.operator_baselines import fit_trees, roofline_s
 from perfscope.models.evaluation.scores import Score, cached_fold, score
-from perfscope.models.roofline import operator_times_s
 from perfscope.models.runtime import RuntimeModel
 from perfscope.models.runtime.adjustment import Adjustment
+from perfscope.models.runtime.cards import Floats
 from perfscope.models.runtime.family import Family
-from perfscope.models.runtime.host import HOST_PRIORS, timing_masks
 from perfscope.models.runtime.training import training_pool
 
-SHAPE, GPU, CALIBRATED, BLACKWELL = (
-    "unseen shape",
-    "unseen GPU and shape",
-    "the same, after 16 measurements",
-    "all Blackwell unseen, on B200",
-)
-ROOFLINE = "baseline:derated roofline"
+SHAPE = "shapes"
+ARCHITECTURE = "GPU architecture"
+CALIBRATED = "GPU architecture, but for 16 measurements"
+ROOFLINE, TREES = "baseline:derated roofline", "baseline:boosted trees"
 _MEASUREMENTS = 16
+_CALIBRATIONS, _QUICK_CALIBRATIONS = 5, 2
 _THIN_ROWS = 3500
 _QUICK_EFFORT = 0.05
 _GPU_FOLD_EFFORT = 0.2
@@ -42,47 +40,70 @@ class Folds:
     quick: bool = False
 
     def unseen_shape(self) -> pd.DataFrame:
-        return self._fold((), None, effort=1.0)
+        """The test shapes, from a model that saw the other shapes on every card."""
+        training = splits.training_rows(self.pool)
+        tested = {subject: rows[splits.is_test_shape(rows)] for subject, rows in self.subjects.items()}
+        return self._cached(SHAPE, training, lambda: _compared(self._fit(training, effort=1.0), training, tested))
 
-    def unseen_gpus(self) -> pd.DataFrame:
-        """Each GPU held out in turn (in the quick form, one for each subject), before and after ``calibrated``."""
-        cards = [sorted(rows.gpu.unique()) for rows in self.subjects.values()]
-        gpus = {gpu for names in cards for gpu in (names[len(names) // 2 :][:1] if self.quick else names)}
-        return pd.concat([self.unseen_family([gpu], gpu) for gpu in sorted(gpus)], ignore_index=True)
+    def unseen_architectures(self, names: Collection[str] = (), *, calibrate: bool = False) -> pd.DataFrame:
+        """The test shapes on each architecture's cards, from a model that saw no card of it and none of the shapes.
 
-    def unseen_family(self, gpus: Collection[str], tested_on: str) -> pd.DataFrame:
-        return self._fold(gpus, tested_on, effort=_GPU_FOLD_EFFORT)
+        By default these are all of the subjects' architectures, or in the quick form one for each subject. With
+        ``calibrate`` each row comes a second time, marked ``calibrated``.
+        """
+        folds = [self._unseen_architecture(name, calibrate) for name in names or self._architectures()]
+        return pd.concat(folds, ignore_index=True)
 
     def unseen_source(self, source: str | None, *, without_gpus: Collection[str] = ()) -> pd.DataFrame:
         """All of the subjects' rows, from a model that never saw ``source`` and is not told their library."""
         pool = self._thin_pool
         training = pool[(pool.source != source) & pool.trainable & ~pool.gpu.isin(without_gpus)]
+        tested = {subject: rows.assign(library=None) for subject, rows in self.subjects.items()}
+        return self._cached("source", training, lambda: _compared(self._fit(training), training, tested))
 
-        def compute() -> pd.DataFrame:
-            model = self._fit(training, _GPU_FOLD_EFFORT)
-            parts = self.subjects.items()
-            return pd.concat([results(model, rows.assign(library=None)).assign(subject=name) for name, rows in parts])
+    def _architectures(self) -> list[str]:
+        names = set()
+        for rows in self.subjects.values():
+            gpus = sorted(rows.gpu.unique())
+            names |= {architecture_of(gpu_of(gpu)).name for gpu in ([gpus[len(gpus) // 2]] if self.quick else gpus)}
+        return sorted(names)
 
-        return cached_fold(f"source {self.quick} {list(self.subjects)}", self._keys(training), compute)
+    def _unseen_architecture(self, name: str, calibrate: bool) -> pd.DataFrame:
+        gpus = splits.gpus_of_architecture(name)
+        training = splits.training_rows(self._thin_pool, without_gpus=gpus)
 
-    def _fold(self, without_gpus: Collection[str], tested_on: str | None, *, effort: float) -> pd.DataFrame:
-        training = splits.training_rows(self.pool if tested_on is None else self._thin_pool, without_gpus)
-
-        def compute() -> pd.DataFrame:
-            model, parts = self._fit(training, effort), []
+        def parts() -> Iterator[pd.DataFrame]:
+            model = self._fit(training)
             for subject, every in self.subjects.items():
-                rows = every if tested_on is None else every[every.gpu == tested_on]
-                tested = splits.is_test_shape(rows)
-                if not tested.any():
+                rows = every[every.gpu.isin(gpus)]
+                tested = rows[splits.is_test_shape(rows)]
+                if tested.empty:
                     continue
-                parts.append(results(model, rows[tested]).assign(subject=subject, calibrated=False))
-                for draw in range(0 if tested_on is None else 2 if self.quick else 10):
-                    known = rows[~tested].sample(_MEASUREMENTS, random_state=draw)
-                    adjustments = model.adjustments(known, gpu_of(str(tested_on)))
-                    parts.append(results(model, rows[tested], adjustments).assign(subject=subject, calibrated=True))
-            return pd.concat(parts)
+                trees = fit_trees(training, like=tested)
+                yield _beside_trees(model, trees, tested).assign(subject=subject, calibrated=False)
+                if calibrate:
+                    for table in self._calibrated(model, trees, rows):
+                        yield table.assign(subject=subject, calibrated=True)
 
-        return cached_fold(f"{tested_on} {self.quick} {list(self.subjects)}", self._keys(training), compute)
+        return self._cached(f"{name} {calibrate}", training, lambda: pd.concat(parts()))
+
+    def _calibrated(
+        self, model: RuntimeModel, trees: Callable[[pd.DataFrame], Floats], rows: pd.DataFrame
+    ) -> Iterator[pd.DataFrame]:
+        """Each card's test shapes, dealt out among a few calibrations, each on a draw of its other shapes.
+
+        The baselines are rescaled by the same measurements.
+        """
+        draws = _QUICK_CALIBRATIONS if self.quick else _CALIBRATIONS
+        for gpu, on_gpu in rows.groupby("gpu"):
+            is_tested = splits.is_test_shape(on_gpu)
+            for draw in range(min(draws, is_tested.sum())):
+                known = on_gpu[~is_tested].sample(_MEASUREMENTS, random_state=draw)
+                adjustments = model.adjustments(known, gpu_of(str(gpu)))
+                table = _beside_trees(model, trees, on_gpu[is_tested].iloc[draw::draws], adjustments)
+                table[ROOFLINE] *= (known.time_s / roofline_s(known)).median()
+                table[TREES] *= (known.time_s / trees(known)).median()
+                yield table
 
     @cached_property
     def _thin_pool(self) -> pd.DataFrame:
@@ -90,11 +111,12 @@ class Folds:
         settings = self.pool.groupby(["gpu", "source", "library", "dtype"], dropna=False)
         return self.pool[settings.shape_order.rank(method="first") <= _THIN_ROWS]
 
-    def _fit(self, training: pd.DataFrame, effort: float) -> RuntimeModel:
+    def _fit(self, training: pd.DataFrame, effort: float = _GPU_FOLD_EFFORT) -> RuntimeModel:
         return RuntimeModel.fit(training, effort=_QUICK_EFFORT if self.quick else effort)
 
-    def _keys(self, training: pd.DataFrame) -> list[pd.DataFrame]:
-        return [rows[["time_s", "flops", "dram_bytes"]] for rows in (training, *self.subjects.values())]
+    def _cached(self, name: str, training: pd.DataFrame, compute: Callable[[], pd.DataFrame]) -> pd.DataFrame:
+        keys = [rows[["time_s", "flops", "dram_bytes"]] for rows in (training, *self.subjects.values())]
+        return cached_fold(f"{name} {self.quick} {list(self.subjects)}", keys, compute)
 
 
 def pool_of(family: Family, quick: bool) -> pd.DataFrame:
@@ -105,30 +127,41 @@ def pool_of(family: Family, quick: bool) -> pd.DataFrame:
 def results(
     model: RuntimeModel, rows: pd.DataFrame, adjustments: Mapping[str, Adjustment] | None = None
 ) -> pd.DataFrame:
-    """Measurements beside the model's forecasts and the derated roofline's, which is given the host's cost too."""
+    """Measurements beside the model's forecasts and the derated roofline's, in order of GPU."""
     parts = []
     for name, measured in rows.groupby("gpu"):
-        gpu = gpu_of(str(name))
-        times = model.forecast(measured, gpu, adjustments)
-        host_s = np.where(timing_masks(measured)[1], HOST_PRIORS["single_call_s"].value, 0)
+        times = model.forecast(measured, gpu_of(str(name)), adjustments)
         columns = {"forecast": times.time_s, "low": times.time_low_s, "high": times.time_high_s}
-        baseline = {ROOFLINE: operator_times_s(measured, gpu) + host_s}
+        baseline = {ROOFLINE: roofline_s(measured)}
         parts.append(pd.DataFrame({"gpu": name, "measured": measured.time_s, **columns, **baseline}))
     return pd.concat(parts)
 
 
-def standard_scores(folds: Folds, targets: Mapping[str, Mapping[str, tuple[float, float]]]) -> list[Score]:
-    """A row for each split that ``targets[subject]`` names, with its target and the error quoted for untuned trees."""
-    gpus = folds.unseen_gpus()
-    tables = {SHAPE: folds.unseen_shape(), GPU: gpus[~gpus.calibrated], CALIBRATED: gpus[gpus.calibrated]}
-    if any(BLACKWELL in wanted for wanted in targets.values()):
-        family = folds.unseen_family(splits.gpus_of_architecture("Blackwell"), "b200")
-        tables[BLACKWELL] = family[~family.calibrated]
-    scores = []
-    for subject, wanted in targets.items():
-        for split, (target, quoted) in wanted.items():
-            table = tables[split]
-            row = score(table[table.subject == subject], split, subject, average_gpus=split != SHAPE, target=target)
-            row.baselines["untuned trees (quoted)"] = quoted
-            scores.append(row)
-    return scores
+def standard_scores(folds: Folds, architectures: Collection[str] = (), *, calibrate: bool = False) -> list[Score]:
+    """Each subject on unseen architectures, where each GPU counts once, and on unseen shapes."""
+    unseen = folds.unseen_architectures(architectures, calibrate=calibrate)
+    tables = {ARCHITECTURE: unseen[~unseen.calibrated], CALIBRATED: unseen[unseen.calibrated]}
+    tables[SHAPE] = folds.unseen_shape()
+    return [
+        score(rows, split, str(subject), average_gpus=split != SHAPE)
+        for split, table in tables.items()
+        for subject, rows in table.groupby("subject", sort=False)
+    ]
+
+
+def _compared(model: RuntimeModel, training: pd.DataFrame, tested: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    """The `results` of each subject, with those of trees that are fitted to the model's own training rows."""
+    return pd.concat(
+        _beside_trees(model, fit_trees(training, like=rows), rows).assign(subject=subject)
+        for subject, rows in tested.items()
+    )
+
+
+def _beside_trees(
+    model: RuntimeModel,
+    trees: Callable[[pd.DataFrame], Floats],
+    rows: pd.DataFrame,
+    adjustments: Mapping[str, Adjustment] | None = None,
+) -> pd.DataFrame:
+    rows = rows.reset_index(drop=True)
+    return results(model, rows, adjustments).join(pd.Series(trees(rows), name=TREES))

@@ -1,4 +1,7 @@
-"""Forecasts from CUDA source against published times, and against NVIDIA's sample reports where they are installed."""
+"""Forecasts from CUDA source against published times, and against NVIDIA's sample reports where they are installed.
+
+The model's form was developed with all of these kernels in view, whatever a row keeps out of the fit.
+"""
 
 import math
 from collections import Counter
@@ -24,10 +27,12 @@ from perfscope.models.kernels.forecast import forecast_kernels
 from perfscope.models.kernels.launches import analyse_all
 from perfscope.models.kernels.machine import Machine
 from perfscope.models.kernels.timing import timing_of
+from perfscope.models.roofline import BANDWIDTH_FRACTION, LAUNCH_FLOOR_S, PEAK_FRACTION
 from perfscope.models.runtime.cards import Floats
 
 _PRIOR = {"overlap": 3, "turnover_cycles": 500, "warp_start_cycles": 20}
 _PRIOR_WEIGHT = 0.3
+_ROOFLINE, _RESCALED = "baseline:derated roofline", "baseline:roofline fitted to other kernels"
 _COVERAGE, _APART = 0.9, 1.3
 _QUICK_GPUS = ("rtx-2060", "rtx-3080", "rtx-3090", "h100-sxm")
 
@@ -43,8 +48,13 @@ def suite(quick: bool) -> list[Score]:
         analysed([case for case in cases() if not quick or case.gpu in _QUICK_GPUS])
         for cases in (fitted_cases, further_cases)
     )
-    held_out = pd.concat([forecasts(rows, fit(others)) for rows, others in _folds(fitted)], ignore_index=True)
-    return [*_scores(held_out, "kernel family"), *_scores(forecasts(further, FITTED), "further sources"), *_samples()]
+    held_out = [forecasts(rows, fit(others), _roofline_factor(others)) for rows, others in _folds(fitted)]
+    factor = _roofline_factor(fitted)
+    return [
+        *_scores(pd.concat(held_out, ignore_index=True), "the kernel's family"),
+        *_scores(forecasts(further, FITTED, factor), "the publisher"),
+        *_samples(factor),
+    ]
 
 
 def analysed(cases: Sequence[Case]) -> list[Analysed]:
@@ -98,24 +108,37 @@ def _folds(rows: Sequence[Analysed]) -> Iterator[tuple[list[Analysed], list[Anal
         yield [row for row in rows if row.case.family == family], [row for row in rows if row.case.family != family]
 
 
-def forecasts(rows: Sequence[Analysed], constants: KernelConstants) -> pd.DataFrame:
+def forecasts(rows: Sequence[Analysed], constants: KernelConstants, roofline_factor: float) -> pd.DataFrame:
+    """The table that `score` takes, with each kernel's ``family``."""
     records = []
-    for case, machine, analysis in rows:
+    for row in rows:
+        case, machine, analysis = row
         time_s = forecast_kernels([analysis], machine, clock_hz=case.clock_hz, constants=constants)[0].time_s
-        gpu = machine.gpu
-        peak = gpu.peak_flops_per_s[case.precision] * (case.clock_hz or machine.rated_hz) / machine.rated_hz
-        roofline_s = max(case.flops / peak, case.least_bytes / (gpu.dram_bytes_per_s or np.nan))
-        records.append((case.family, case.name, gpu.id, case.time_s, time_s.value, time_s.low, time_s.high, roofline_s))
-    columns = ["family", "name", "gpu", "measured", "forecast", "low", "high", "baseline:roofline"]
-    return pd.DataFrame(records, columns=columns)
+        ends = {"forecast": time_s.value, "low": time_s.low, "high": time_s.high}
+        baselines = {_ROOFLINE: _roofline_s(row), _RESCALED: roofline_factor * _roofline_s(row)}
+        records.append({"family": case.family, "gpu": machine.gpu.id, "measured": case.time_s, **ends, **baselines})
+    return pd.DataFrame(records)
+
+
+def _roofline_s(row: Analysed) -> float:
+    case, machine, gpu = row.case, row.machine, row.machine.gpu
+    peak = gpu.peak_flops_per_s[case.precision] * (case.clock_hz or machine.rated_hz) / machine.rated_hz
+    compute_s = case.flops / (PEAK_FRACTION * peak)
+    memory_s = case.least_bytes / (BANDWIDTH_FRACTION * (gpu.dram_bytes_per_s or np.nan))
+    return max(compute_s, memory_s) + LAUNCH_FLOOR_S
+
+
+def _roofline_factor(rows: Sequence[Analysed]) -> float:
+    """How many times slower than the derated roofline these kernels typically run."""
+    return float(np.median([row.case.time_s / _roofline_s(row) for row in rows]))
 
 
 def _scores(results: pd.DataFrame, split: str) -> Iterator[Score]:
-    yield score(results, split, "time", statistic="median", target=0.3, coverage_target=(0.85, 1))
+    yield score(results, split, "time of any kernel", statistic="median")
     for family, rows in results.groupby("family", sort=False):
-        yield score(rows, split, f"time, {family}", statistic="median", coverage_target=None)
-    yield _order(results, ["gpu", "family"], split, "misordered pairs in a family")
-    yield _order(results, ["gpu"], split, "misordered pairs on a GPU")
+        yield score(rows, split, f"time of {family} kernels", statistic="median")
+    yield _order(results, ["gpu", "family"], split, "share of pairs misordered, within a family")
+    yield _order(results, ["gpu"], split, "share of pairs misordered, across families")
 
 
 def _order(results: pd.DataFrame, within: list[str], split: str, subject: str) -> Score:
@@ -136,20 +159,23 @@ def _order(results: pd.DataFrame, within: list[str], split: str, subject: str) -
         rows=int(apart.sum()),
         statistic="mean",
         error=wrong("forecast"),
-        target=0.1,
-        baselines={"roofline": wrong("baseline:roofline")},
+        baselines={"derated roofline": wrong(_ROOFLINE)},
     )
 
 
-def _samples() -> Iterator[Score]:
+def _samples(roofline_factor: float) -> Iterator[Score]:
     """They are in no fit. Each is forecast at the clock that its report gives."""
     samples = list(sample_cases())
     rows, split, errors = analysed([case for case, _ in samples]), "NVIDIA's samples", []
     for row, (case, counted) in zip(rows, samples, strict=True):
         work = row.analysis.counts.total
         errors += [abs(getattr(work, name) - counted[name]) / max(counted[name], 1) for name in COUNTERS]
-        yield score(forecasts([row], FITTED), split, f"time, {case.name}", target=0.25, coverage_target=None)
+        yield score(forecasts([row], FITTED, roofline_factor), split, f"time of {case.name}")
     if errors:
         yield Score(
-            split=split, subject="worst counter", rows=len(errors), statistic="mean", error=max(errors), target=0.02
+            split=split,
+            subject="the worst count of memory accesses",
+            rows=len(errors),
+            statistic="mean",
+            error=max(errors),
         )

@@ -18,7 +18,6 @@ from perfscope.models.power import PowerModel, forecast_power
 from perfscope.models.runtime.cards import Floats
 
 SOURCE = "unseen laboratory"
-_OTHER_LABORATORY = (0.8, 1.0)
 _BUSY = np.linspace(0.001, 0.9, 200)
 
 
@@ -30,10 +29,7 @@ def sweep_scores(model: PowerModel) -> list[Score]:
         "training time under a power limit (Zeus)": limited[limited["unit"] == "s"].drop(columns="baseline:the limit"),
         "training power under a power limit (Zeus)": limited[limited["unit"] == "w"].dropna(axis="columns"),
     }
-    return [
-        score(table, SOURCE, subject, statistic="median", coverage_target=_OTHER_LABORATORY)
-        for subject, table in tables.items()
-    ]
+    return [score(table, SOURCE, subject, statistic="median") for subject, table in tables.items()]
 
 
 def _nv_dvfs(model: PowerModel) -> Iterator[pd.DataFrame]:

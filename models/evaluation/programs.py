@@ -13,9 +13,6 @@ from perfscope.models.programs.program import Program
 from perfscope.models.runtime import RuntimeModel
 
 UNSEEN, MOVED = "unseen GPU", "moved to or from an unseen GPU"
-NEUSIGHT_ERROR = 0.081
-BASELINE_SHARE = 2 / 3
-"""A moved run should have at most this much of the error of the best single ratio."""
 
 
 def suite(quick: bool) -> list[Score]:
@@ -27,12 +24,11 @@ def suite(quick: bool) -> list[Score]:
     images = cases.pairs_of(images, ["model", "image_size", "layout", "batch"])
 
     nodes = with_ratios(_moved_nodes(runtime, model, quick))
-    moved = score(nodes, MOVED, "NeuSight's models, by node")
     return [
-        score(_whole_models(runtime, model, quick), UNSEEN, "NeuSight's models", target=NEUSIGHT_ERROR),
-        score(nodes, MOVED, moved.subject, target=BASELINE_SHARE * min(moved.baselines.values())),
+        score(_whole_models(runtime, model, quick), UNSEEN, "NeuSight's models"),
+        score(nodes, MOVED, "NeuSight's models, by node"),
         *(
-            score(with_ratios(cases.moved_blind(pairs, runtime, model)), MOVED, subject, coverage_target=None)
+            score(with_ratios(cases.moved_blind(pairs, runtime, model)), MOVED, subject)
             for subject, pairs in (("KernelBench, work unknown", problems), ("timm, work unknown", images))
         ),
     ]

@@ -16,40 +16,34 @@ import pandas as pd
 from perfscope.core.home import home_folder
 
 Statistic = Literal["mean", "median"]
+DataRole = Literal["shaped nothing", "in view"]
+"""Whether anyone saw a row's data, or the errors on it, while choosing the models' forms and constants."""
 
 
 class Score(msgspec.Struct, frozen=True, kw_only=True):
-    """Errors are fractions: ``|forecast / measured - 1|``."""
+    """How one kind of forecast did on one set of measurements. Lower is better."""
 
     split: str
+    """What was kept out of the fit."""
     subject: str
+    data_role: DataRole = "in view"
+    """Keeping data out of a fit is not enough for "shaped nothing"."""
     rows: int
     statistic: Statistic
     error: float
-    target: float | None = None
+    """``|forecast / measured - 1|``, unless the subject names a share or a count."""
+    unit: Literal["fraction", "measurements"] = "fraction"
+    """Of the error and the baselines' errors."""
     baselines: dict[str, float] = {}
-    """Plainer methods' errors on the same rows."""
+    """Other methods' errors on the same rows."""
     coverage: float | None = None
     """The share of measurements inside their 90% interval, pooled over GPUs."""
-    coverage_target: tuple[float, float] | None = None
     width: float | None = None
     """The intervals' median high / low."""
-    width_target: float | None = None
     by_gpu: dict[str, float] = {}
     coverage_by_gpu: dict[str, float] = {}
     baseline_by_gpu: dict[str, float] = {}
     """The errors of the baseline that is best overall."""
-
-    @property
-    def misses(self) -> list[str]:
-        """Which of its targets this row falls short of."""
-        low, high = self.coverage_target or (0, 1)
-        failed = {
-            "error": self.target is not None and self.error > self.target,
-            "coverage": self.coverage is not None and not low <= self.coverage <= high,
-            "width": self.width is not None and self.width_target is not None and self.width > self.width_target,
-        }
-        return [name for name, missed in failed.items() if missed]
 
 
 def score(
@@ -59,9 +53,7 @@ def score(
     *,
     statistic: Statistic = "mean",
     average_gpus: bool = False,
-    target: float | None = None,
-    coverage_target: tuple[float, float] | None = (0.85, 0.95),
-    width_target: float | None = None,
+    data_role: DataRole = "in view",
 ) -> Score:
     """Scores a table of ``gpu``, ``measured``, ``forecast``, ``low``, ``high`` and any ``baseline:NAME`` columns.
 
@@ -83,15 +75,13 @@ def score(
     return Score(
         split=split,
         subject=subject,
+        data_role=data_role,
         rows=len(results),
         statistic=statistic,
         error=error("forecast"),
-        target=target,
         baselines={column.removeprefix("baseline:"): error(column) for column in baselines},
         coverage=float(covered.mean()),
-        coverage_target=coverage_target,
         width=float((results.high / results.low).median()),
-        width_target=width_target,
         by_gpu=by_gpu(errors("forecast"), statistic),
         coverage_by_gpu=by_gpu(covered, "mean"),
         baseline_by_gpu=by_gpu(errors(min(baselines, key=error)), statistic) if baselines else {},

@@ -1,71 +1,70 @@
-"""LLM serving on unseen GPUs, unseen models and unseen laboratories."""
+"""LLM serving on unseen GPU architectures, unseen models and unseen laboratories."""
 
 from collections.abc import Iterator, Sequence
 
 import pandas as pd
 from scipy.stats import kendalltau
 
-from perfscope.datasets import gpu_of
+from perfscope.datasets import gpu_of, splits
+from perfscope.models.evaluation.folds import ARCHITECTURE
 from perfscope.models.evaluation.scores import Score, score
 from perfscope.models.evaluation.serving_baselines import latency_baselines, power_baselines, terms_of
 from perfscope.models.evaluation.serving_folds import ServingFolds
 
-GPU, MODEL, LABORATORY = "unseen GPU", "unseen model", "unseen laboratory"
+MODEL, LABORATORY = "the model's family", "the laboratory"
 PIPEWEAVES_UNSEEN = ("h100-sxm", "h200-sxm", "l40", "rtx-a6000", "rtx-pro-6000-server")
-GPU_FOLDS = (
-    (*PIPEWEAVES_UNSEEN, "h100-pcie"),
-    (
-        *("a100-sxm4-80gb", "a100-sxm4-40gb", "a100-pcie-80gb", "a100-pcie-40gb"),
-        *("a40", "b200", "h20", "h800-sxm", "l20", "rtx-6000-ada"),
-    ),
+_ARCHITECTURE_FOLDS = (("Hopper", "Ada", "Ampere RTX", "Blackwell RTX"), ("Ampere", "Blackwell"))
+"""Between them they hold every GPU of the runs. Each has one of each leaderboard's two."""
+GPU_FOLDS = tuple(
+    tuple(gpu for name in names for gpu in splits.gpus_of_architecture(name)) for names in _ARCHITECTURE_FOLDS
 )
-"""Between them they hold every GPU of the runs, with its other packagings. Each has one of each leaderboard's two."""
 _MODEL_FOLDS = 8
-_TARGETS = {
-    ("mlenergy-v3", "median_itl_s"): {MODEL: 0.12, GPU: 0.15},
-    ("mlenergy-v3", "power_w"): {MODEL: 0.09, GPU: 0.10},
-    ("mlenergy-v2", "reported_itl_s"): {MODEL: 0.075, GPU: 0.085},
-    ("mlenergy-v2", "power_w"): {MODEL: 0.08, GPU: 0.08},
-}
-_REHEARSED = (("pipeweave", "time_s"), ("mlenergy-v3", "median_itl_s"), ("mlenergy-v3", "power_w"))
+_LATENCY_COLUMNS = {"mlenergy-v3": "median_itl_s", "mlenergy-v2": "reported_itl_s"}
 _NAMES = {"mlenergy-v3": "ML.ENERGY v3", "mlenergy-v2": "ML.ENERGY v2", "pipeweave": "PipeWeave"}
 _WHAT = {
     "power_w": "power",
-    "time_s": "time",
+    "time_s": "a batch's time",
     "median_itl_s": "inter-token latency",
     "reported_itl_s": "inter-token latency",
 }
+_PIPEWEAVE = "baseline:PipeWeave's own forecasts"
 Masks = Sequence["pd.Series[bool]"]
 
 
 def suite(quick: bool) -> list[Score]:
-    """The quick form holds out only the first fold of GPUs."""
+    """The quick form holds out only the first fold of architectures."""
     folds = ServingFolds.load(quick)
     runs, gpu_folds = folds.runs, GPU_FOLDS[:1] if quick else GPU_FOLDS
     masks = [runs.gpu.isin(gpus) for gpus in gpu_folds]
     by_gpu = pd.concat([folds.forecasts(folds.passes_without_gpus(gpus), runs.gpu.isin(gpus)) for gpus in gpu_folds])
-    scores = [*_pipeweave(runs, by_gpu), *_leaderboards(runs, by_gpu, masks, GPU)]
+    scores = [*_pipeweave(runs, by_gpu), *_leaderboards(runs, by_gpu, masks, ARCHITECTURE)]
     if quick:
         return scores
     passes, families = folds.passes_without_models(), sorted(runs.family.unique())
     # The families are dealt out in turn. GroupKFold would deal them by size, and so move them whenever runs are added.
     masks = [runs.family.isin(families[fold::_MODEL_FOLDS]) for fold in range(_MODEL_FOLDS)]
     scores += _leaderboards(runs, pd.concat([folds.forecasts(passes, mask) for mask in masks]), masks, MODEL)
-    for source, figure in _REHEARSED:
-        table = _results(runs, folds.forecasts(passes, runs.source == source), source, figure)
-        subject, target = f"{_NAMES[source]}: {_WHAT[figure]}", 0.10 if figure == "power_w" else 0.085
-        scores.append(
-            score(
-                table,
-                LABORATORY,
-                subject,
-                statistic="median",
-                target=target,
-                coverage_target=(0.8, 1),
-                width_target=1.8,
-            )
-        )
-    return scores
+    return [*scores, *_unseen_laboratories(folds, passes)]
+
+
+def _unseen_laboratories(folds: ServingFolds, passes: pd.DataFrame) -> Iterator[Score]:
+    """The baselines for ML.ENERGY v3 are fitted to v2, the only other source of its figures."""
+    runs = folds.runs
+    table = _results(runs, folds.forecasts(passes, runs.source == "pipeweave"), "pipeweave", "time_s")
+    table[_PIPEWEAVE] = table.publishers_forecast_s
+    yield score(table, LABORATORY, _subject("pipeweave", "time_s"), statistic="median")
+
+    is_tested = runs.source == "mlenergy-v3"
+    forecasts = folds.forecasts(passes, is_tested)
+    leaderboards = runs[runs.source.isin(_LATENCY_COLUMNS) & (runs.engine != "pytorch")]
+    leaderboards = leaderboards.assign(median_itl_s=runs.median_itl_s.where(is_tested, runs.reported_itl_s))
+    for figure in ("median_itl_s", "power_w"):
+        table = _results(runs, forecasts, "mlenergy-v3", figure).join(_baselines(leaderboards, figure, [is_tested]))
+        yield score(table, LABORATORY, _subject("mlenergy-v3", figure), statistic="median")
+
+
+def _subject(source: str, figure: str) -> str:
+    return f"{_WHAT[figure]} ({_NAMES[source]})"
 
 
 def _results(runs: pd.DataFrame, forecasts: pd.DataFrame, source: str, figure: str) -> pd.DataFrame:
@@ -76,39 +75,35 @@ def _results(runs: pd.DataFrame, forecasts: pd.DataFrame, source: str, figure: s
 
 def _pipeweave(runs: pd.DataFrame, forecasts: pd.DataFrame) -> Iterator[Score]:
     table = _results(runs, forecasts, "pipeweave", "time_s")
-    table = table.assign(**{"baseline:PipeWeave": table.publishers_forecast_s})
-    yield score(table[table.gpu.isin(PIPEWEAVES_UNSEEN)], GPU, "PipeWeave's 16 runs: time", target=0.087)
+    table = table.assign(**{_PIPEWEAVE: table.publishers_forecast_s})
+    yield score(table[table.gpu.isin(PIPEWEAVES_UNSEEN)], ARCHITECTURE, _subject("pipeweave", "time_s"))
     table = table.assign(by_bandwidth=[1 / (gpu_of(gpu).dram_bytes_per_s or 1) for gpu in table.gpu])
     groups = [rows for _, rows in table.groupby(["model", "task", "tensor_parallel"]) if len(rows) >= 3]
 
     def discord(column: str) -> float:
-        return 1 - sum(float(kendalltau(rows[column], rows.measured).statistic) for rows in groups) / len(groups)
+        """A tie counts as about half wrong."""
+        tau = sum(float(kendalltau(rows[column], rows.measured).statistic) for rows in groups) / len(groups)
+        return (1 - tau) / 2
 
     yield Score(
-        split=GPU,
-        subject="PipeWeave: order of GPUs, as 1 - Kendall tau",
+        split=ARCHITECTURE,
+        subject="share of pairs of GPUs misordered (PipeWeave)",
         rows=sum(map(len, groups)),
         statistic="mean",
         error=discord("forecast"),
-        target=0.15,
-        baselines={"bandwidth alone": discord("by_bandwidth"), "PipeWeave": discord("publishers_forecast_s")},
+        baselines={"bandwidth alone": discord("by_bandwidth"), "PipeWeave's own forecasts": discord(_PIPEWEAVE)},
     )
 
 
 def _leaderboards(runs: pd.DataFrame, forecasts: pd.DataFrame, masks: Masks, split: str) -> Iterator[Score]:
-    for (source, figure), targets in _TARGETS.items():
-        table = _results(runs, forecasts, source, figure)
-        table = table.join(_baselines(runs[(runs.source == source) & (runs.engine != "pytorch")], figure, masks))
-        subject = f"{_NAMES[source]}: {_WHAT[figure]}"
-        yield score(table, split, subject, statistic="median", target=targets[split])
-        if table.host_limited.any():
-            yield score(
-                table[~table.host_limited],
-                split,
-                f"{subject}, less host-limited runs",
-                statistic="median",
-                coverage_target=None,
-            )
+    for source, latency in _LATENCY_COLUMNS.items():
+        served = runs[(runs.source == source) & (runs.engine != "pytorch")]
+        for figure in (latency, "power_w"):
+            table = _results(runs, forecasts, source, figure).join(_baselines(served, figure, masks))
+            subject = _subject(source, figure)
+            yield score(table, split, subject, statistic="median")
+            if table.host_limited.any():
+                yield score(table[~table.host_limited], split, f"{subject}, GPU-bound runs", statistic="median")
 
 
 def _baselines(runs: pd.DataFrame, figure: str, masks: Masks) -> pd.DataFrame:

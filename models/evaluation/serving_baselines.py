@@ -45,7 +45,7 @@ def latency_baselines(known: pd.DataFrame, measured_s: "pd.Series[float]", asked
     linear.fit(known[_TERMS], measured_s, sample_weight=measured_s**-2)
     fitted_s, linear_s = (rows[_TERMS].to_numpy() @ linear.coef_ for rows in (known, asked))
     correction = np.exp(_trees(known, np.log(measured_s.to_numpy() / fitted_s), asked))
-    return {"linear": linear_s, "linear then trees": linear_s * correction}
+    return {"linear fit": linear_s, "linear fit and boosted trees": linear_s * correction}
 
 
 def power_baselines(known: pd.DataFrame, measured_w: "pd.Series[float]", asked: pd.DataFrame) -> dict[str, Floats]:
@@ -53,8 +53,8 @@ def power_baselines(known: pd.DataFrame, measured_w: "pd.Series[float]", asked: 
     shares, limit_w = measured_w / known.limit_w, asked.limit_w.to_numpy()
     by_batch = shares.groupby(np.log2(known.batch).round()).median()
     return {
-        "fraction by batch": limit_w * np.interp(np.log2(asked.batch), by_batch.index, by_batch),
-        "trees": limit_w * _trees(known, shares.to_numpy(), asked),
+        "share of the limit by batch size": limit_w * np.interp(np.log2(asked.batch), by_batch.index, by_batch),
+        "boosted trees": limit_w * _trees(known, shares.to_numpy(), asked),
     }
 
 

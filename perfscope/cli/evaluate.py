@@ -16,7 +16,7 @@ def evaluate(
     form: Annotated[PageFormat | None, typer.Option("--format", help="markdown gives docs/accuracy.md.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Measure the models' error and coverage on held-out GPUs, shapes and sources.
+    """Measure the models' error and coverage on real programs, and on held-out GPUs, shapes and sources.
 
     Needs the public measurements: perfscope datasets fetch. Finished folds are cached.
 
@@ -29,13 +29,15 @@ def evaluate(
     from perfscope.workflows.modelling.evaluate import evaluate as run_suites
 
     chosen = chosen_format(Format(form) if form else None, json=as_json)
+    evaluation = run_suites(names or (), quick=quick, progress=say)
     suites = [
-        {"name": name, "title": SUITES[name], "scores": [msgspec.to_builtins(s) | {"misses": s.misses} for s in scores]}
-        for name, scores in run_suites(names or (), quick=quick, progress=say).items()
+        {"name": name, "title": SUITES[name], "scores": msgspec.to_builtins(scores)}
+        for name, scores in evaluation.scores.items()
     ]
+    warnings = [_QUICK, *evaluation.omissions] if quick else evaluation.omissions
     if chosen is Format.JSON:
-        print_json({"suites": suites}, [_QUICK] * quick)
+        print_json({"suites": suites}, warnings)
         return
     print(markdown_accuracy(suites) if chosen is Format.MARKDOWN else terminal_accuracy(suites, width=terminal_width()))
-    if quick:
-        say(_QUICK)
+    for warning in warnings:
+        say(warning)

@@ -1,104 +1,101 @@
-"""Accuracy scores, from their JSON form, for the terminal or as the manual's page."""
+"""Accuracy scores, from their JSON form: for the terminal, as the manual's page, and as the README's headlines."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
-from typing import Any
 
-from perfscope.views import markdown
+from perfscope.views.accuracy_summary import (
+    HEADER,
+    NO_FIGURE,
+    Json,
+    Verdict,
+    baseline_text,
+    error_text,
+    figure_text,
+    percent_text,
+    strongest_baseline,
+    verdicts,
+)
+from perfscope.views.accuracy_words import HOW_TO_READ, NOTES, OPENING, SEALED_PROGRAMS, TABLE_LEGEND
 from perfscope.views.layout import WIDTH, paragraph, table
 
-Json = Mapping[str, Any]
-
-_PREFACE = """\
-# Accuracy
-
-Made by `perfscope evaluate --format markdown`, on the [public measurements](models/datasets.md). The models are \
-refitted for
-each row without what it holds out; a held-out GPU is held out of every source. The shipped models are fitted on all
-rows that their licences allow. None of these measurements is ours. The models' forms were chosen with most of them in
-view, so new data may score worse. Refitted on another machine, errors move by up to about a point, so a row that is
-close to its target can fall on either side.
-
-An error is |forecast / measured - 1|, in percent. *Covered* is the share of measurements inside their 90% interval, and
-*width* is the intervals' median high / low. Targets are in brackets, and a miss is in **bold**.
-The derated roofline takes 70% of the peak and 85% of the bandwidth, plus the launch floor. The methods are in
-[the runtime model](models/runtime-model.md), [operator models](models/operator-models.md) and \
-[the power model](models/power-model.md)."""
-
-_NOTES = {
-    "kernels": """\
-[The method](forecast/source.md#method) says what was fitted. The roofline here is plain, with no derating.""",
-    "search": """\
-Replays of [the surrogate](search/search.md) on published tuning tables that are not flat. A count is the \
-measurements until
-one is within 5% of the best: the median of 15 seeds, capped at 300, and the geometric mean over tables. Here *error* is
-the ratio or share that the row names, in percent, and lower is better. The settings were chosen on the kernels
-`convolution_milo` and `gemm`.""",
+_DETAIL_HEADER = ("What", "Kept out of the fit", "Cases", "Error", "Strongest baseline", "Covered", "Width")
+_ROLE_HEADINGS = {
+    "shaped nothing": "On data that shaped nothing:",
+    "in view": "On data that was in view as the model was designed, so expect worse on your own:",
 }
+_TERMINAL_LEGEND = (
+    "Lower is better. Percentages are mean errors (m: median), and plain numbers count a search's measurements. The "
+    "baseline is the strongest other method, which --json names. Covered is the share inside the 90% interval, and "
+    "width its median high / low. In view: the data was seen as the model was designed, so expect worse on your own."
+)
 
 
 def terminal_accuracy(suites: Sequence[Json], *, width: int = WIDTH) -> str:
     blocks = []
     for suite in suites:
-        rows = [[suite["title"], "error", "target", "baseline", "covered", "width"]]
-        for split, scores in groupby(_by_split(suite), lambda score: score["split"]):
-            rows.append([split, *[""] * 5])
-            rows += [[f"  {score['subject']}", *_cells(score)] for score in scores]
-        blocks.append(table(rows, width))
-    legend = (
-        "Errors are mean percentages (m: median). The baseline is the best of the plainer methods, which --json names. "
-        "Covered is the share inside the 90% interval, and width its median high / low. ! misses its target."
-    )
-    return "\n\n".join("\n".join(block) for block in [*blocks, paragraph("", legend, width)])
+        blocks.append([suite["title"]])
+        for (role, split), scores in groupby(in_groups(suite), _group):
+            heading = paragraph("", f"Kept out of the fit: {split}. Data: {role}.", width)
+            rows = [["", "error", "baseline", "covered", "width"], *map(_terminal_cells, scores)]
+            blocks.append([*heading, *table(rows, width)])
+    return "\n\n".join("\n".join(block) for block in [*blocks, paragraph("", _TERMINAL_LEGEND, width)])
 
 
 def markdown_accuracy(suites: Sequence[Json]) -> str:
-    blocks = [_PREFACE]
+    summary = _table(HEADER, map(_linked_cells, verdicts(suites)))
+    blocks = [OPENING, summary, TABLE_LEGEND, SEALED_PROGRAMS, HOW_TO_READ]
     for suite in suites:
-        header = ["held out", "what", "rows", "error (target)", "baselines", "covered (target)", "width (target)"]
-        blocks += [
-            f"## {suite['title']}",
-            *filter(None, [_NOTES.get(suite["name"])]),
-            "\n".join(markdown.table(header, [_row(score) for score in _by_split(suite)])),
-        ]
+        blocks += [f"## {suite['title']}", NOTES[suite["name"]]]
+        for role, scores in groupby(in_groups(suite), lambda score: score["data_role"]):
+            blocks += [_ROLE_HEADINGS[role], _table(_DETAIL_HEADER, map(_detail_cells, scores))]
     return "\n\n".join(blocks)
 
 
-def _by_split(suite: Json) -> list[Json]:
-    order = [score["split"] for score in suite["scores"]]
-    return sorted(suite["scores"], key=lambda score: order.index(score["split"]))
+def markdown_headlines(suites: Sequence[Json]) -> str:
+    """The README's figures: only those whose data shaped nothing, and a list of the kinds that have none."""
+    found = verdicts(suites)
+    blocks = [_table(HEADER, (verdict.cells for verdict in found if verdict.score))]
+    if untested := [f"- {verdict.kind.name}" for verdict in found if not verdict.score]:
+        blocks += ["These have been scored only on data that was in view as they were designed:", "\n".join(untested)]
+    return "\n\n".join(blocks)
 
 
-def _cells(score: Json) -> list[str]:
-    def flagged(text: str, figure: str) -> str:
-        return text + ("!" if figure in score["misses"] else " ")
+def in_groups(suite: Json) -> list[Json]:
+    """A suite's scores: first those whose data shaped nothing, and those of one split together."""
+    groups = [_group(score) for score in suite["scores"]]
+    return sorted(suite["scores"], key=lambda score: (score["data_role"] == "in view", groups.index(_group(score))))
 
+
+def _group(score: Json) -> tuple[str, str]:
+    return score["data_role"], score["split"]
+
+
+def _terminal_cells(score: Json) -> list[str]:
+    error, strongest = figure_text(score["error"], score["unit"]), strongest_baseline(score)
+    is_median_error = score["statistic"] == "median" and score["unit"] == "fraction"
     return [
-        flagged("m " * (score["statistic"] == "median") + _hundredths(score["error"]), "error"),
-        _hundredths(score["target"]),
-        _hundredths(min(score["baselines"].values(), default=None)),
-        flagged(_hundredths(score["coverage"]), "coverage"),
-        flagged("-" if score["width"] is None else f"{score['width']:.2f}", "width"),
-    ]
-
-
-def _row(score: Json) -> list[str]:
-    def cell(text: str, figure: str, target: str | None) -> str:
-        return (f"**{text}**" if figure in score["misses"] else text) + (f" ({target})" if target else "")
-
-    low, high = score["coverage_target"] or (None, 1)
-    covering = low and (f"{low * 100:.0f}-{high * 100:.0f}" if high < 1 else f"{low * 100:.0f}")
-    return [
-        score["split"],
         score["subject"],
-        f"{score['rows']:,}",
-        f"{score['statistic']} "
-        + cell(_hundredths(score["error"]), "error", score["target"] and f"{score['target'] * 100:.3g}"),
-        "; ".join(f"{name} {_hundredths(error)}" for name, error in score["baselines"].items()),
-        cell(_hundredths(score["coverage"]), "coverage", covering),
-        cell("-" if score["width"] is None else f"{score['width']:.2f}", "width", score["width_target"]),
+        f"m {error}" if is_median_error else error,
+        figure_text(strongest[1], score["unit"]) if strongest else NO_FIGURE,
+        *_interval_cells(score),
     ]
 
 
-def _hundredths(fraction: float | None) -> str:
-    return "-" if fraction is None else f"{fraction * 100:.1f}"
+def _linked_cells(verdict: Verdict) -> list[str]:
+    name, *others = verdict.cells
+    anchor = verdict.suite_title.lower().replace(" ", "-")
+    return [f"[{name}](#{anchor})", *others]
+
+
+def _detail_cells(score: Json) -> list[str]:
+    figures = [f"{score['rows']:,}", error_text(score), baseline_text(score), *_interval_cells(score)]
+    return [score["subject"], score["split"], *figures]
+
+
+def _interval_cells(score: Json) -> list[str]:
+    return [percent_text(score["coverage"], 0), NO_FIGURE if score["width"] is None else f"{score['width']:.2f}"]
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Aligned left, since the cells are mostly words."""
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))

@@ -16,6 +16,7 @@ from perfscope.dashboard.app import create_dashboard
 from perfscope.server.access import Access
 from perfscope.server.app import create_app
 from perfscope.server.listen import listen
+from perfscope.views.accuracy_summary import verdicts
 from perfscope.workflows.modelling.accuracy import shipped_accuracy
 from perfscope.workflows.searching.searches import create_search
 from tests.dashboard.browsing import FLAGS, PATIENCE_MS, Tab
@@ -389,19 +390,25 @@ def test_accuracy_shows_the_shipped_figures_by_gpu(tab):
     expect(tab.graph("by GPU").locator(".ytick")).to_have_text(sorted(last["by_gpu"], key=last["by_gpu"].get))
 
 
-def test_accuracy_shows_a_search_s_ratios_as_scores_by_table(tab):
+def test_accuracy_opens_with_the_manual_s_summary(tab):
+    tab.open("/accuracy")
+    errors = [verdict.cells[1] for verdict in verdicts(shipped_accuracy())]
+    expect(tab.page.locator("table").first.locator("td:nth-child(2)")).to_have_text(errors)
+
+
+def test_accuracy_shows_a_search_s_counts_as_scores_by_table(tab):
     suite = next(suite for suite in shipped_accuracy() if suite["name"] == "search")
-    worst = max(suite["scores"], key=lambda score: score["error"])
+    first = suite["scores"][0]
     tab.open("/accuracy?suite=search")
     expect(tab.page.get_by_role("columnheader", name="Score", exact=True)).to_be_visible()
     expect(tab.page.get_by_role("columnheader", name="Error")).to_have_count(0)
 
-    tab.page.locator("tbody tr", has_text=worst["split"]).get_by_role("link", name=worst["subject"]).click()
+    tab.page.locator("tbody tr", has_text=first["split"]).get_by_role("link", name=first["subject"]).click()
     tab.settle()
     plot = tab.graph("by table")
-    expect(plot.locator(".ytick")).to_have_text(sorted(worst["by_gpu"], key=worst["by_gpu"].get))
+    expect(plot.locator(".ytick")).to_have_text(sorted(first["by_gpu"], key=first["by_gpu"].get))
     expect(plot).to_be_in_viewport(ratio=0.9)
-    assert plot.locator(".js-plotly-plot").evaluate("plot => plot.data[0].x") == sorted(worst["by_gpu"].values())
+    assert plot.locator(".js-plotly-plot").evaluate("plot => plot.data[0].x") == sorted(first["by_gpu"].values())
 
 
 def test_kernel_names_stay_text(tab):

@@ -7,7 +7,7 @@ pytestmark = pytest.mark.usefixtures("measurements")
 
 def test_attention_beats_the_derated_roofline_by_half_in_every_split():
     scores = attention.suite(quick=True)
-    assert len(scores) == 8
+    assert len(scores) == 6
     for row in scores:
         assert row.error < row.baselines["derated roofline"] / 2, row
 

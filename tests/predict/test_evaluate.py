@@ -1,9 +1,12 @@
-import msgspec
+from statistics import geometric_mean, median
+
 import pandas as pd
 import pytest
 
+from perfscope.datasets import splits
+from perfscope.models.evaluation import folds
 from perfscope.models.evaluation.scores import score
-from perfscope.views.accuracy import markdown_accuracy, terminal_accuracy
+from perfscope.models.runtime import RuntimeModel
 from tests.support import perfscope, perfscope_json
 
 RESULTS = pd.DataFrame(
@@ -24,18 +27,38 @@ def test_a_refusal_is_a_full_error_and_is_not_covered():
     assert pooled.baselines == {"roofline": 0.5}
 
 
-def test_a_missed_target_stands_out():
-    row = score(RESULTS, "unseen GPU", "GEMM", target=0.3, coverage_target=(0.4, 1))
-    suites = [{"name": "matmul", "title": "Products", "scores": [msgspec.to_builtins(row) | {"misses": row.misses}]}]
-    assert "|mean **32.5** (30)|roofline 50.0|50.0 (40)|" in markdown_accuracy(suites)
-    assert terminal_accuracy(suites).splitlines()[2].split()[1:5] == ["32.5!", "30.0", "50.0", "50.0"]
+@pytest.mark.usefixtures("measurements")
+def test_an_unseen_architecture_leaves_none_of_its_cards_to_the_model_or_the_baseline(monkeypatch):
+    rows, fitted_on = splits.sample_per_gpu(splits.benchmark_rows("gemm"), 300), []
+
+    def fit(training, effort):
+        fitted_on.append(training)
+        return RuntimeModel({})
+
+    def fit_trees(training, like):
+        fitted_on.append(training)
+        return lambda asked: asked.time_s.to_numpy() * 2
+
+    monkeypatch.setattr(RuntimeModel, "fit", fit)
+    monkeypatch.setattr(folds, "fit_trees", fit_trees)
+    table = folds.Folds(rows, {"product": rows}, quick=True).unseen_architectures(["Hopper"], calibrate=True)
+    assert set(table.gpu) == {"h100-sxm", "h200-sxm"}
+    assert [set(training.gpu) for training in fitted_on] == [set(rows.gpu) - set(table.gpu)] * 2
+    assert not any(splits.is_test_shape(training).any() for training in fitted_on)
+
+    before, after = table[~table.calibrated], table[table.calibrated]
+    assert sorted(after.measured) == sorted(before.measured)
+    assert list(before[folds.TREES]) == pytest.approx(list(2 * before.measured))
+    assert list(after[folds.TREES]) == pytest.approx(list(after.measured))
 
 
 @pytest.mark.parametrize("name", ["matmul", "laboratories", "power"])
-def test_the_quick_form_runs_and_mostly_beats_the_plain_baselines(measurements, name):
+def test_the_quick_form_runs_and_mostly_beats_the_strongest_baseline(measurements, name):
     answer = perfscope_json("evaluate", name, "--quick", timeout=900)
     scores = [one for one in answer["suites"][0]["scores"] if one["baselines"]]
-    assert sum(one["error"] < max(one["baselines"].values()) for one in scores) > 0.7 * len(scores)
+    # The quick form gives the model a twentieth of its training and the baselines all of theirs, so some rows lose.
+    ratios = [one["error"] / min(one["baselines"].values()) for one in scores]
+    assert max(median(ratios), geometric_mean(ratios)) < 1, ratios
     assert "not the models' accuracy" in answer["warnings"][0]
 
 

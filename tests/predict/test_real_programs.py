@@ -69,23 +69,23 @@ def test_the_rows_of_traces_give_the_mean_the_worst_and_the_time_left_out():
         total = {column: factor * measured_s for column, factor in ratios.items()}
         return TraceResult(Trace(program, "t4", trace.run), pd.DataFrame([total | {"gpu": "t4"}]), total)
 
-    rows = {row.subject: row for row in suite.trace_scores([result("a", 1.1), result("b", 0.7)], "split")}
-    totals, worst = rows["traces' totals"], rows["the worst trace's total"]
+    rows = {row.subject: row for row in suite.trace_scores([result("a", 1.1), result("b", 0.7)], "sealed")}
+    totals, worst = rows["a trace's total"], rows["the worst trace's total"]
     assert (totals.error, totals.coverage, totals.width, worst.error) == pytest.approx((0.2, 0.5, 1.44, 0.3))
-    assert (totals.misses, worst.misses) == (["error", "coverage"], ["error"])
+    assert {row.data_role for row in rows.values()} == {"shaped nothing"}
     assert totals.baselines == pytest.approx({"derated roofline": 0.5})
-    assert rows["kernel time of unknown work"].error == pytest.approx(0.5)
-    assert rows["a on t4, 50% known"].misses == []
+    assert rows["share of kernel time with no forecast"].error == pytest.approx(0.5)
+    assert rows["a on t4, 50% of its time"].error == pytest.approx(0.1)
 
 
 def test_the_quick_form_reads_nothing_sealed_and_says_what_it_leaves_out(monkeypatch):
     monkeypatch.setattr(recordings, "_PACKAGES", ("timm-that-is-absent",))
-    said = []
-    rows = evaluate(["real"], quick=True, progress=said.append)["real"]
-    assert {row.split for row in rows} == {"nothing: development programs"}
+    evaluation = evaluate(["real"], quick=True, progress=print)
+    rows = evaluation.scores["real"]
+    assert {(row.split, row.data_role) for row in rows} == {("nothing", "in view")}
     assert {row.subject.partition(" on ")[0] for row in rows if " on " in row.subject} == {"qwen", "timesformer"}
     assert rows[0].error < rows[0].baselines["derated roofline"]
-    assert "pip install timm-that-is-absent" in said[-1]
+    assert "pip install timm-that-is-absent" in evaluation.omissions[0]
 
 
 def test_networks_are_recorded_once_and_one_that_fails_is_a_full_error(tmp_path, monkeypatch):
@@ -102,4 +102,4 @@ def test_networks_are_recorded_once_and_one_that_fails_is_a_full_error(tmp_path,
     assert ran.low < ran.forecast < ran.high
     assert ran.forecast == pytest.approx(first.operators.query("model == 'resnet18'").forecast.sum())
     assert np.isnan(failed.forecast)
-    assert suite.network_score(first.totals.tail(1), "eager", "split").error == 1
+    assert suite.network_score(first.totals.tail(1), "eager", "development").error == 1

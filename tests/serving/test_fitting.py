@@ -70,7 +70,7 @@ def test_the_shipped_constants_suit_the_shipped_operator_models(runs):
 
 def test_the_quick_suite_scores_each_row_beside_a_baseline(runs):
     scores = {score.subject: score for score in suite(quick=True)}
-    assert scores["PipeWeave's 16 runs: time"].rows == 16
+    assert scores["a batch's time (PipeWeave)"].rows == 16
     assert all(0 <= score.error < 0.35 and score.baselines for score in scores.values())
 
 

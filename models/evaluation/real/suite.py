@@ -8,24 +8,19 @@ from perfscope.models.evaluation.real.networks import MODES, forecast_networks
 from perfscope.models.evaluation.real.recordings import missing_packages
 from perfscope.models.evaluation.real.split import NETWORKS, TRACED_PROGRAMS, Part
 from perfscope.models.evaluation.real.traces import TraceResult, forecast_trace, read_traces
-from perfscope.models.evaluation.scores import Score, score
+from perfscope.models.evaluation.scores import DataRole, Score, score
 
-_SPLITS: dict[Part, str] = {"sealed": "sealed programs", "development": "nothing: development programs"}
-"""What each part's rows hold out."""
+_SPLITS: dict[Part, str] = {"sealed": "the programs", "development": "nothing"}
+_DATA_ROLES: dict[Part, DataRole] = {"sealed": "shaped nothing", "development": "in view"}
 _QUICK_PROGRAMS = ("qwen", "timesformer")
 _QUICK_NETWORKS = ("resnet18", "vit_small_patch16_224")
-
-_MEAN_TOTAL_TARGET, _WORST_TOTAL_TARGET, _WIDTH_TARGET = 0.12, 0.25, 1.8
-_TRACE_COVERAGE_TARGET = (0.85, 1.0)
-_NETWORK_TARGETS = {"eager": (0.10, 0.85), "compiled": (0.15, 0.80)}
-"""The most median error, and the least coverage."""
 
 
 def suite(quick: bool) -> list[Score]:
     """The quick form takes a few development programs, and no sealed one."""
     if quick:
-        return _scores(_QUICK_PROGRAMS, _QUICK_NETWORKS, _SPLITS["development"], modes=("eager",))
-    return [row for part, split in _SPLITS.items() for row in _scores(TRACED_PROGRAMS[part], NETWORKS[part], split)]
+        return _scores(_QUICK_PROGRAMS, _QUICK_NETWORKS, "development", modes=("eager",))
+    return [row for part in _SPLITS for row in _scores(TRACED_PROGRAMS[part], NETWORKS[part], part)]
 
 
 def omissions() -> list[str]:
@@ -35,51 +30,44 @@ def omissions() -> list[str]:
     return []
 
 
-def trace_scores(results: list[TraceResult], split: str) -> list[Score]:
+def trace_scores(results: list[TraceResult], part: Part) -> list[Score]:
     """Totals and operators over all the traces, and then each trace's total."""
     totals = pd.DataFrame([{"gpu": result.trace.gpu, **result.total} for result in results])
     operators = pd.concat([result.known_operators for result in results], ignore_index=True)
     worst = (totals.forecast / totals.measured - 1).abs().nlargest(1).index
-
-    def pooled(rows: pd.DataFrame, subject: str, target: float | None) -> Score:
-        return score(
-            rows,
-            split,
-            subject,
-            statistic="mean" if target else "median",
-            target=target,
-            coverage_target=_TRACE_COVERAGE_TARGET,
-            width_target=_WIDTH_TARGET,
-        )
-
-    def single(rows: pd.DataFrame, subject: str) -> Score:
-        return score(rows, split, subject, target=_WORST_TOTAL_TARGET, coverage_target=None)
-
     unknown_share = 1 - sum(result.known_share for result in results) / len(results)
+    split, role = _SPLITS[part], _DATA_ROLES[part]
     return [
-        pooled(totals, "traces' totals", _MEAN_TOTAL_TARGET),
-        single(totals.loc[worst], "the worst trace's total"),
-        pooled(operators, "traces' operators", target=None),
+        score(totals, split, "a trace's total", data_role=role),
+        score(totals.loc[worst], split, "the worst trace's total", data_role=role),
+        score(operators, split, "an operator in a trace", statistic="median", data_role=role),
         Score(
-            split=split, subject="kernel time of unknown work", rows=len(results), statistic="mean", error=unknown_share
+            split=split,
+            subject="share of kernel time with no forecast",
+            data_role=role,
+            rows=len(results),
+            statistic="mean",
+            error=unknown_share,
         ),
         *(
-            single(totals.loc[[position]], f"{result.trace.name}, {result.known_share:.0%} known")
+            score(totals.loc[[position]], split, _total_name(result), data_role=role)
             for position, result in enumerate(results)
         ),
     ]
 
 
-def network_score(totals: pd.DataFrame, mode: str, split: str) -> Score:
-    target, least_coverage = _NETWORK_TARGETS[mode]
-    subject = f"timm networks, {mode}"
-    return score(totals, split, subject, statistic="median", target=target, coverage_target=(least_coverage, 1.0))
+def network_score(totals: pd.DataFrame, mode: str, part: Part) -> Score:
+    return score(totals, _SPLITS[part], f"a timm network, {mode}", statistic="median", data_role=_DATA_ROLES[part])
+
+
+def _total_name(result: TraceResult) -> str:
+    return f"{result.trace.name}, {result.known_share:.0%} of its time"
 
 
 def _scores(
-    programs: Collection[str], networks: Collection[str], split: str, modes: Collection[str] = MODES
+    programs: Collection[str], networks: Collection[str], part: Part, modes: Collection[str] = MODES
 ) -> list[Score]:
-    scores = trace_scores([forecast_trace(trace) for trace in read_traces(programs)], split)
+    scores = trace_scores([forecast_trace(trace) for trace in read_traces(programs)], part)
     if not missing_packages():
-        scores += [network_score(forecast_networks(networks, mode).totals, mode, split) for mode in modes]
+        scores += [network_score(forecast_networks(networks, mode).totals, mode, part) for mode in modes]
     return scores

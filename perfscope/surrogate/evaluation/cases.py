@@ -1,8 +1,10 @@
 """The public tuning tables, and the histories that each is searched with."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -15,6 +17,9 @@ from perfscope.surrogate.params import params_label
 from perfscope.surrogate.replay import is_flat
 
 SOURCE = "tuning-tables"
+"""These tables were replayed while the surrogate was designed, and two of their kernels chose its settings."""
+UNSEEN_SOURCE = "triton-autotune"
+"""These chose nothing."""
 TWIN = 0.95
 """Two GPUs whose times have a higher Spearman correlation are near twins."""
 
@@ -23,6 +28,10 @@ OTHERS = "history from other GPUs, no near twin"
 TWINS = "history with a near twin"
 SHUFFLED = "shuffled history"
 REVERSED = "reversed history"
+
+_SHAPES_PER_GPU = 6
+_LEAST_CONFIGURATIONS = 50
+_PROBLEM = ["m", "n", "k", "dtype", "triton"]
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,8 @@ class SearchCase:
     def kinds(self) -> list[str]:
         """The kinds of history that there are tables for."""
         kinds = [ALONE]
+        if not self.others:
+            return kinds
         if self._non_twins:
             kinds.append(OTHERS)
         if len(self._non_twins) < len(self.others):
@@ -80,6 +91,24 @@ def cases(kernels: Sequence[str] = ()) -> Iterator[SearchCase]:
         for table in tables:
             if not is_flat(table):
                 yield SearchCase(kernel, table, [other for other in tables if other is not table])
+
+
+def unseen_cases() -> Iterator[SearchCase]:
+    """A few shapes of a Triton matmul on each GPU: the first by a hash of their names, of those that are not flat."""
+    for gpu in sorted(contents_of(UNSEEN_SOURCE).rows):
+        yield from islice(_shuffled_shapes(gpu), _SHAPES_PER_GPU)
+
+
+def _shuffled_shapes(gpu: str) -> Iterator[SearchCase]:
+    shapes = {
+        "matmul {}x{}x{} {}, Triton {}".format(*problem): rows
+        for problem, rows in load_table(UNSEEN_SOURCE, gpu).groupby(_PROBLEM, observed=True)
+        if len(rows) >= _LEAST_CONFIGURATIONS
+    }
+    for name in sorted(shapes, key=lambda name: hashlib.sha256(f"perfscope {name}".encode()).digest()):
+        table = _table(gpu, shapes[name].drop(columns=_PROBLEM).assign(status="ok"))
+        if not is_flat(table):
+            yield SearchCase(name, table, others=[])
 
 
 def history_rows(table: Table) -> list[HistoryRow]:

@@ -1,7 +1,4 @@
-"""Replays the public tuning tables, and scores the searches beside other tuners'.
-
-Each figure is a fraction that is better when lower, and stands in a score's ``error``.
-"""
+"""Replays the public tuning tables, and scores the searches beside other tuners'."""
 
 import hashlib
 from collections.abc import Iterator
@@ -12,39 +9,75 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from msgspec.structs import replace
 
 from perfscope import surrogate
+from perfscope.datasets import store
 from perfscope.models.evaluation.scores import Score, cached_fold
-from perfscope.surrogate.evaluation.baselines import SEEDS, TPE, baseline_counts, random_median
-from perfscope.surrogate.evaluation.cases import ALONE, OTHERS, REVERSED, SHUFFLED, TWINS, SearchCase, cases, times_of
+from perfscope.surrogate.evaluation.baselines import SEEDS, baseline_counts, random_median
+from perfscope.surrogate.evaluation.cases import (
+    ALONE,
+    OTHERS,
+    SHUFFLED,
+    TWINS,
+    UNSEEN_SOURCE,
+    SearchCase,
+    cases,
+    times_of,
+    unseen_cases,
+)
 from perfscope.surrogate.history import Table
 from perfscope.surrogate.replay import MOST_MEASUREMENTS, near_best, replay
 from perfscope.surrogate.search import Surrogate
 
 DEVELOPED_ON = ("convolution_milo", "gemm")
-"""The kernels on which the surrogate's settings were chosen."""
-TARGETS = {ALONE: 0.7, OTHERS: 0.4, TWINS: 0.1}
+"""The kernels on which the surrogate's settings were chosen. The other two were replayed while it was designed."""
 RANKED_AFTER = 50
 
+_HELPFUL_KINDS = (ALONE, OTHERS, TWINS)
 _RANKED_SEEDS = 5
-_PARTS = {"all": "all candidates", "leaders": "the 1% forecast to be fastest", "fastest": "the truly fastest 1%"}
+_LEAST_RANKED = 1000
+"""A table with fewer candidates has too few left, after `RANKED_AFTER` measurements, to judge a ranking by."""
+_PARTS = {"all": "any candidate", "leaders": "the 1% forecast to be fastest", "fastest": "the truly fastest 1%"}
 
 
 def suite(quick: bool) -> list[Score]:
-    chosen = list(islice(cases(["convolution"]), 1) if quick else cases())
-    seeds = 3 if quick else len(SEEDS)
+    """The quick form takes one table, and none of those that shaped nothing."""
+    if quick:
+        return _studied_scores(list(islice(cases(["convolution"]), 1)), seeds=3)
+    unseen = [] if omissions() else _unseen_scores(list(unseen_cases()))
+    return [*unseen, *_studied_scores(list(cases()), len(SEEDS))]
+
+
+def omissions() -> list[str]:
+    """What the suite must leave out on this machine, and how to get it."""
+    if UNSEEN_SOURCE in store.stored_names():
+        return []
+    return [f"The Triton tables are left out. To add them, run: perfscope datasets fetch {UNSEEN_SOURCE} --from DIR"]
+
+
+def _unseen_scores(chosen: list[SearchCase]) -> list[Score]:
+    runs, tuners = _replays(chosen, len(SEEDS))
+    split = "the kernel: a Triton matmul"
+    scores = [*_measurement_count_scores(runs, tuners, split), *_stopping_scores(runs, split)]
+    return [replace(row, data_role="shaped nothing") for row in scores]
+
+
+def _studied_scores(chosen: list[SearchCase], seeds: int) -> list[Score]:
+    runs, tuners = _replays(chosen, seeds)
+    by_split = {"the kernel": runs[~runs["kernel"].isin(DEVELOPED_ON)], "nothing": runs}
+    scores: list[Score] = []
+    for split, rows in by_split.items():
+        scores += _measurement_count_scores(rows, tuners, split)
+        scores += _stopping_scores(rows, split)
+        scores += _skipping_scores(rows, split)
+    return [*scores, *_interval_scores(runs[runs["kind"] == ALONE].dropna(), "nothing")]
+
+
+def _replays(chosen: list[SearchCase], seeds: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A row for each of the surrogate's searches, and each other tuner's median count on each table."""
     runs = pd.concat([_cached_searches(case, kind, seeds) for case in chosen for kind in case.kinds], ignore_index=True)
-    tuners = pd.DataFrame({case.name: _other_tuners_medians(case.table) for case in chosen}).T
-    held_out = runs[~runs["kernel"].isin(DEVELOPED_ON)]
-    return [
-        *_measurement_count_scores(runs, tuners, "every kernel"),
-        *_stopping_scores(runs, "every kernel"),
-        *_skipping_scores(runs, "every kernel"),
-        *_interval_scores(runs[runs["kind"] == ALONE].dropna(), "every kernel"),
-        *_measurement_count_scores(held_out, tuners, "kernels not developed on"),
-        *_stopping_scores(held_out, "kernels not developed on"),
-        *_skipping_scores(held_out, "kernels not developed on"),
-    ]
+    return runs, pd.DataFrame({case.name: _other_tuners_medians(case.table) for case in chosen}).T
 
 
 def _cached_searches(case: SearchCase, kind: str, seeds: int) -> pd.DataFrame:
@@ -61,8 +94,9 @@ def _searches(case: SearchCase, kind: str, seeds: int) -> pd.DataFrame:
             runs.append(runs[0])
             continue
         search = Surrogate(case.table.candidates, None, case.history(kind, seed), seed)
-        useful = kind in TARGETS
-        runs.append(_follow_search(search, case.table, stopping=useful, ranking=useful and seed < _RANKED_SEEDS))
+        helpful = kind in _HELPFUL_KINDS
+        ranking = helpful and seed < _RANKED_SEEDS and len(case.table.candidates) >= _LEAST_RANKED
+        runs.append(_follow_search(search, case.table, stopping=helpful, ranking=ranking))
     return pd.DataFrame(runs).drop(columns="path")
 
 
@@ -74,7 +108,7 @@ def _follow_search(search: Surrogate, table: Table, *, stopping: bool, ranking: 
         path.append(candidate.id)
         if candidate.id in wanted or count == MOST_MEASUREMENTS:
             run.setdefault("reached", count)
-        if stopping and "stopped" not in run and search.should_stop():
+        if stopping and "stopped" not in run and (search.should_stop() or count == len(table.candidates)):
             run |= {"stopped": count, "missed": float(wanted.isdisjoint(path))}
         if ranking and count == RANKED_AFTER:
             run |= _ranking_figures(search, table)
@@ -108,56 +142,53 @@ def _ranking_figures(search: Surrogate, table: Table) -> dict[str, float]:
 
 def _other_tuners_medians(table: Table) -> dict[str, float]:
     medians = {name: float(np.median(counts)) for name, counts in baseline_counts(table).items()}
-    return medians | {"random": random_median(table)}
+    return medians | {"random search": random_median(table)}
 
 
 def _measurement_count_scores(runs: pd.DataFrame, tuners: pd.DataFrame, split: str) -> Iterator[Score]:
-    medians = {kind: rows.groupby("table")["reached"].median() for kind, rows in runs.groupby("kind", sort=False)}
-    for kind in (kind for kind in (*TARGETS, SHUFFLED, REVERSED) if kind in medians):
-        ours, theirs = medians[kind], tuners.loc[medians[kind].index]
-        reference, whose = (theirs[TPE], "TPE's") if kind in TARGETS else (medians[ALONE], "no history's")
-        yield Score(
-            split=split,
-            subject=f"{kind}: {_geometric_mean(ours):.3g} measurements, over {whose} {_geometric_mean(reference):.3g}",
-            rows=int((runs["kind"] == kind).sum()),
-            statistic="median",
-            error=_geometric_mean(ours / reference),
-            target=TARGETS.get(str(kind), 1.25),
-            baselines={str(name): _geometric_mean(counts / reference) for name, counts in theirs.items()},
-            by_gpu=_by_table(ours / reference),
-            baseline_by_gpu=_by_table(theirs[TPE] / reference),
-        )
+    medians = {str(kind): rows.groupby("table")["reached"].median() for kind, rows in runs.groupby("kind", sort=False)}
+    for kind, ours in medians.items():
+        theirs = tuners.loc[ours.index]
+        if kind != ALONE:
+            theirs = theirs.assign(**{"perfscope with no history": medians[ALONE]})
+        yield _count_score(ours, theirs, split, f"to near the best, {kind}")
 
 
 def _stopping_scores(runs: pd.DataFrame, split: str) -> Iterator[Score]:
     for label, rows in _with_and_without_history(runs.dropna(subset="stopped")):
-        subject = f"should_stop, {label}"
-        yield _mean_score(rows, "missed", split, f"{subject}: ends over 5% from the best", target=0.1)
-        medians = rows.groupby(["table", "kind"])[["stopped", "reached"]].median()
-        ratios = medians["stopped"] / medians["reached"]
-        yield Score(
-            split=split,
-            subject=f"{subject}: {_geometric_mean(medians['stopped']):.3g} measurements, over those to reach 5%",
-            rows=len(rows),
-            statistic="median",
-            error=_geometric_mean(ratios),
-            target=3.0,
-            by_gpu=_by_table(ratios.groupby("table").agg(_geometric_mean)),
-        )
+        medians = rows.groupby(["table", "kind"])[["stopped", "reached"]].median().droplevel("kind")
+        perfect = medians[["reached"]].rename(columns={"reached": "stopping at the first that is near the best"})
+        yield _count_score(medians["stopped"], perfect, split, f"until advised to stop, {label}")
+        yield _mean_score(rows, "missed", split, f"share of searches stopped too soon, {label}")
+
+
+def _count_score(ours: "pd.Series[float]", theirs: pd.DataFrame, split: str, subject: str) -> Score:
+    """Of counts of measurements by table: the surrogate's, and a column for each baseline."""
+    baselines = {str(name): _geometric_mean(counts) for name, counts in theirs.items()}
+    strongest = min(baselines, key=baselines.__getitem__)
+    return Score(
+        split=split,
+        subject=subject,
+        rows=ours.index.nunique(),
+        statistic="median",
+        error=_geometric_mean(ours),
+        unit="measurements",
+        baselines=baselines,
+        by_gpu=_by_table(ours.groupby(level=0).agg(_geometric_mean)),
+        baseline_by_gpu=_by_table(theirs[strongest].groupby(level=0).agg(_geometric_mean)),
+    )
 
 
 def _skipping_scores(runs: pd.DataFrame, split: str) -> Iterator[Score]:
     for label, rows in _with_and_without_history(runs.dropna(subset="kept")):
-        subject = f"skip after {RANKED_AFTER}, {label}"
-        yield _mean_score(rows, "kept", split, f"{subject}: unmeasured candidates not skipped", target=0.5)
+        yield _mean_score(rows, "kept", split, f"share of candidates not skipped, {label}")
         sums = rows.groupby("table")[["near_skipped", "near"]].sum()
         yield Score(
             split=split,
-            subject=f"{subject}: unmeasured near-best ones skipped",
+            subject=f"share of near-best ones skipped, {label}",
             rows=int(sums["near"].sum()),
             statistic="mean",
             error=float(sums["near_skipped"].sum() / max(sums["near"].sum(), 1)),
-            target=0.05,
             by_gpu=_by_table((sums["near_skipped"] / sums["near"]).dropna()),
         )
 
@@ -167,32 +198,31 @@ def _interval_scores(runs: pd.DataFrame, split: str) -> Iterator[Score]:
         tables = runs.groupby("table")
         yield Score(
             split=split,
-            subject=f"times forecast after {RANKED_AFTER}, no history: {label}",
+            subject=f"time of {label}",
             rows=len(runs),
             statistic="median",
             error=float(runs[f"{name} error"].median()),
             coverage=float(runs[f"{name} coverage"].mean()),
-            coverage_target=(0.85, 0.95) if name == "all" else None,
             width=float(runs[f"{name} width"].median()),
             by_gpu=_by_table(tables[f"{name} error"].median()),
             coverage_by_gpu=_by_table(tables[f"{name} coverage"].mean()),
         )
 
 
-def _mean_score(runs: pd.DataFrame, column: str, split: str, subject: str, *, target: float) -> Score:
+def _mean_score(runs: pd.DataFrame, column: str, split: str, subject: str) -> Score:
     return Score(
         split=split,
         subject=subject,
         rows=len(runs),
         statistic="mean",
         error=float(runs[column].mean()),
-        target=target,
         by_gpu=_by_table(runs.groupby("table")[column].mean()),
     )
 
 
 def _with_and_without_history(runs: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
-    return [(ALONE, runs[runs["kind"] == ALONE]), ("with history", runs[runs["kind"] != ALONE])]
+    parts = {ALONE: runs[runs["kind"] == ALONE], "with history": runs[runs["kind"] != ALONE]}
+    return [(label, rows) for label, rows in parts.items() if len(rows)]
 
 
 def _geometric_mean(values: "pd.Series[Any]") -> float:

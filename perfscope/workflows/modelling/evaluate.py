@@ -1,6 +1,7 @@
 """Score the models on held-out measurements."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from importlib import import_module
 
 from perfscope.core.errors import InputError
@@ -25,16 +26,23 @@ A module that may have to leave rows out also has a function ``omissions()``, wh
 _MODULES = {"real": "perfscope.models.evaluation.real.suite", "search": "perfscope.surrogate.evaluation.suite"}
 
 
-def evaluate(names: Sequence[str], *, quick: bool, progress: Callable[[str], None]) -> dict[str, list[Score]]:
+@dataclass(frozen=True)
+class Evaluation:
+    scores: dict[str, list[Score]]
+    """By suite."""
+    omissions: list[str]
+    """Which rows could not be scored on this machine, and how to get them."""
+
+
+def evaluate(names: Sequence[str], *, quick: bool, progress: Callable[[str], None]) -> Evaluation:
     """The scores of the named suites, or of all. ``quick`` runs a few small folds, to show that everything works."""
     if unknown := [name for name in names if name not in SUITES]:
         raise InputError(f"{unknown[0]!r} is not a suite. The suites are {', '.join(SUITES)}.")
-    scores = {}
+    scores, omissions = {}, []
     for name in dict.fromkeys(names or SUITES):
         progress(f"Evaluating {name}...")
         module = import_module(_MODULES.get(name, f"perfscope.models.evaluation.{name}"))
         scores[name] = module.suite(quick)
         if hasattr(module, "omissions"):
-            for omission in module.omissions():
-                progress(omission)
-    return scores
+            omissions += module.omissions()
+    return Evaluation(scores, omissions)

@@ -1,0 +1,86 @@
+"""The prose of the manual's page on accuracy, which is generated. Links are relative to docs/."""
+
+OPENING = """\
+# Accuracy
+
+Before you act on a forecast, find its kind in this table. None of the measurements behind it is ours. To check
+perfscope on your own program, run `perfscope predict RUN --from-shapes` on a trace of it.
+
+## How far to trust each kind of forecast"""
+
+TABLE_LEGEND = """\
+An error is |forecast / measured - 1|. The baseline is the best other method that we ran on the same cases.
+*Covered* is the share of measurements inside their 90% interval. The table gives a figure only where the data had
+no part in designing the model. The other kinds have figures below, which are likely to flatter them."""
+
+SEALED_PROGRAMS = """\
+The traces (BERT, ViT and an eager program on a B200) are in no fit and were not opened while these models were
+designed, but an earlier release's errors on them were published, and they share a publisher with the traces that
+did shape the models. The timm families shaped nothing, though their card and publisher are those of the networks
+that did."""
+
+HOW_TO_READ = """\
+## Reading the details
+
+- **Kept out of the fit** is what the model was refitted without, for that row. The shipped models are fitted on
+  every measurement whose licence allows it. *GPU architecture* means every card of it, in every source. The
+  data-centre and RTX chips of one generation count as two architectures.
+- **In view** means that people saw the data, or the errors on it, while choosing the model's form and constants.
+  Refitting without it does not undo that.
+- **Width** is the intervals' median high / low.
+- The **derated roofline** takes 70% of the peak or 85% of the bandwidth, whichever is slower, plus 2 us for the
+  launch.
+
+`perfscope evaluate SUITE` measures a section again from the [public measurements](models/datasets.md), and
+`--json` adds every baseline and each GPU's error. On another machine, refitted errors move by up to about a
+point."""
+
+NOTES = {
+    "real": """\
+Suite `real`: the shipped models, with nothing refitted. A trace is forecast from its operators' shapes, and set
+beside the kernel times that it recorded. Its total leaves out communication, and kernels whose work is unknown;
+each trace's row says how much of its kernel time is included. A timm network is run on [the virtual
+GPU](capture/virtual.md) in float16, and set beside timm's own time for a batch. A network that fails to run
+counts as 100% error.""",
+    "matmul": """\
+Suite `matmul`: single operators timed in a loop, as in a microbenchmark. See [the runtime
+model](models/runtime-model.md). Every row is scored on shapes that are kept out of the fit, and where an
+architecture is kept out too, each GPU counts once. The boosted trees correct the derated roofline, and learn from
+the same fold as the model. With 16 measurements the model is [calibrated](forecast/calibrate.md) on the new card,
+and the baselines are rescaled by the same 16.""",
+    "attention": "Suite `attention`: vLLM's attention kernels timed in a loop, scored as the matrix products are.",
+    "operators": """\
+Suite `operators`: scored as the matrix products are, with three architectures kept out in turn. See [the operator
+models](models/operator-models.md).""",
+    "laboratories": """\
+Suite `laboratories`: one publisher's measurements at a time, forecast by a model that is fitted without them and
+is not told their library.""",
+    "power": """\
+Suite `power`: whole networks from their operators, and the effect of a locked clock or a power limit. See [the
+power model](models/power-model.md).""",
+    "programs": """\
+Suite `programs`: [whole programs](forecast/programs.md) forecast from their operators, or moved from a
+measurement on another GPU. Parts of the physics were added after seeing the errors on NeuSight's test cards, so
+those rows flatter perfscope beside NeuSight's own forecasts.""",
+    "serving": """\
+Suite `serving`: [a server's](forecast/llm.md) published runs. A run that perfscope refuses counts as 100% error.
+*GPU-bound runs* leaves out those that something other than the GPU held back. PipeWeave's own forecasts are its
+publisher's, for the same runs; its model had seen other cards of most of these architectures, and was fitted to
+that laboratory's kernels.""",
+    "kernels": """\
+Suite `kernels`: textbook kernels with published times, and the samples that come with Nsight Compute. The model's
+form was developed with all of them in view; [the method](forecast/source.md#method) says what was fitted. A pair
+of kernels is misordered when one is at least 1.3 times slower and the forecasts say otherwise.""",
+    "search": """\
+Suite `search`: replays of [the surrogate](search/search.md) on published tuning tables, in which at most one
+configuration in twenty is *near the best*, that is, within 5% of it. A count of measurements is the median of 15
+seeds, capped at 300, and then the geometric mean over tables. A search stops *too soon* if it has found nothing
+near the best. Skipping and forecast times are judged after 50 measurements, on the candidates that are left.
+
+The Triton tables are a fixed draw of six shapes on each GPU, most with 50 to 100 configurations, scored beside
+Optuna's TPE and random search. They are extracts, which `perfscope datasets fetch` cannot download. The other
+tables have thousands of configurations of four kernels, and are scored beside Kernel Tuner's strategies too. Two
+of the kernels chose the surrogate's settings. The rows that keep out *the kernel* are of the other two, which
+were replayed as it was designed.""",
+}
+"""By suite."""
