@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 import perfscope
 
 OPS = 200_000
-TARGET = 100_000
+TARGET = 300_000
 
 
 def random_op(rng: random.Random) -> dict[str, object]:

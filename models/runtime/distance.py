@@ -3,7 +3,7 @@
 import numpy as np
 
 from perfscope.models.runtime.cards import Floats
-from perfscope.models.runtime.doubt import LABORATORY_HALF_WIDTH, Reasons
+from perfscope.models.runtime.doubt import Reasons
 from perfscope.models.runtime.held_out import card_description
 from perfscope.models.runtime.learned import Measured, Summary
 from perfscope.models.runtime.settings import Setting, card_likeness
@@ -19,10 +19,10 @@ _NOTABLY_OUTSIDE = 2.0
 _WIDTH_PER_DOUBLING, _MOST_DOUBLINGS = 0.025, 10
 
 
-def loop_half_widths(
+def held_out_half_widths(
     summary: Summary, setting: Setting, regimes: Floats, sizes: Floats, *, unmeasured: float
 ) -> tuple[Floats, Reasons]:
-    """For rows of one setting, timed in a loop. ``unmeasured`` is the half-width where the physics stands alone."""
+    """For rows of one setting, from the errors within training. ``unmeasured`` is that of the physics alone."""
     same_arithmetic = [known for known in summary.measured if known.setting.arithmetic == setting.arithmetic]
     same_card = [known for known in same_arithmetic if known.setting.same_card(setting)]
     same_library = [known for known in same_card if known.setting.library == setting.library]
@@ -35,10 +35,10 @@ def loop_half_widths(
         widths = np.full(len(regimes), unmeasured * (1 if setting.is_uncommon else _OTHER_TYPE_SHARE))
         reasons[:] = "this operator has no measurements in this data type"
 
-    if not is_measured_library(summary, setting):
-        between_libraries = summary.other_library.at(regimes) if summary.other_library else 0
+    is_measured = is_measured_library(summary, setting)
+    if summary.other_library and not is_measured:
         # These doubts overlap: an unseen card was measured on another machine, and another library on other shapes.
-        widths = np.maximum(widths, np.maximum(between_libraries, LABORATORY_HALF_WIDTH))
+        widths = np.maximum(widths, summary.other_library.at(regimes))
 
     outside = doublings_outside(same_arithmetic or summary.measured, sizes)
     furthest = outside.max(axis=1)
@@ -48,6 +48,10 @@ def loop_half_widths(
     reasons[far] = too_far[outside[far].argmax(axis=1)]
     if same_library:
         furthest = doublings_outside(same_library, sizes).max(axis=1)
+    elif not is_measured:
+        # Below the measured sizes a kernel nears its launch, whose doubt does not grow as the kernel shrinks.
+        largest = np.max([known.largest for known in same_arithmetic or summary.measured], axis=0)
+        furthest = (outside * (sizes > largest)).max(axis=1)
     return np.sqrt(widths**2 + (_WIDTH_PER_DOUBLING * np.minimum(furthest, _MOST_DOUBLINGS)) ** 2), reasons
 
 

@@ -1,9 +1,11 @@
 """How far a forecast may be off where the training rows cannot tell: in another laboratory, and inside a program.
 
-`benchmarks/fit_doubt.py` derives the figures here from held-out publishers and development programs.
+`benchmarks/fit_doubt.py` derives every figure here, from publishers held out of the fit and from the development
+programs. Half-widths are of 90% intervals of log time.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -12,11 +14,25 @@ from perfscope.models.runtime.cards import Floats
 
 Reasons = npt.NDArray[np.object_]
 
-LABORATORY_HALF_WIDTH = 0.22
-"""Between laboratories, on one card: their libraries, clocks, cooling and input values differ."""
-PROGRAM_HALF_WIDTH = 0.2
-LAUNCH_SLACK_S = 3e-6
-_LENT_SHARES: dict[str, float] = {}
+
+class HalfWidths(NamedTuple):
+    """The least half-widths on one class of cards."""
+
+    laboratory: float
+    """On another machine, with other libraries, clocks, cooling and input values."""
+    products_in_laboratory: float
+    """The same for matrix products, whose kernels differ most between libraries."""
+    program: float
+    """Among a program's other kernels."""
+    launch_in_program: float
+    """The same for a kernel that is all launch. It counts in proportion to the launch's share of the time."""
+
+
+COMMON = HalfWidths(laboratory=0.27, products_in_laboratory=0.28, program=0.2, launch_in_program=0.4)
+UNCOMMON = HalfWidths(laboratory=0.27, products_in_laboratory=0.5, program=0.38, launch_in_program=0.6)
+"""AMD's cards, and those before Ampere."""
+LENT_SHARE = 0.75
+"""How much of the residual that was learned from some libraries holds for another, or for a typical one."""
 
 
 @dataclass(frozen=True)
@@ -30,10 +46,5 @@ class Doubt:
     """Why a row is an extrapolation, or ``None``."""
 
 
-def lent_share(family: str) -> float:
-    """How much of what was learned from some libraries holds for another one, or for a typical one."""
-    return _LENT_SHARES.get(family, 0.5)
-
-
-def in_program_half_widths(loop_half_widths: Floats, launch_share: Floats, uncommon: bool) -> Floats:
-    return np.maximum(loop_half_widths, PROGRAM_HALF_WIDTH)
+def in_program_half_widths(least: HalfWidths, launch_share: Floats) -> Floats:
+    return np.maximum(least.program, least.launch_in_program * launch_share)

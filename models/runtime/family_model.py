@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from perfscope.core.gpu import Gpu
+from perfscope.core.ops import MatrixOp
 from perfscope.models.runtime.cards import Cards, Floats, cards_of
 from perfscope.models.runtime.constants import priors_of
-from perfscope.models.runtime.distance import doublings_outside, is_measured_library, loop_half_widths
-from perfscope.models.runtime.doubt import Doubt, in_program_half_widths, lent_share
+from perfscope.models.runtime.distance import doublings_outside, held_out_half_widths, is_measured_library
+from perfscope.models.runtime.doubt import COMMON, LENT_SHARE, UNCOMMON, Doubt, in_program_half_widths
 from perfscope.models.runtime.family import Family, Mask, Physics
 from perfscope.models.runtime.held_out import trusted
 from perfscope.models.runtime.host import timing_masks
@@ -110,10 +111,10 @@ class FamilyModel:
         is_own_card = summary.is_own_card(rows.gpu)
         physics_alone = np.zeros(len(rows.ops), bool) if is_own_card else rows.physics.without_residual
         for setting, chosen in rows.by_setting:
-            share = 1 if is_own_card or is_measured_library(summary, setting) else lent_share(self.family.name)
-            if share and not physics_alone[chosen].all():
-                learned = _log_factors(self.learned, setting, rows.inputs[chosen], rows.sizes[chosen])
-                log_factors[chosen] = share * learned
+            if physics_alone[chosen].all():
+                continue
+            share = 1 if is_own_card or is_measured_library(summary, setting) else LENT_SHARE
+            log_factors[chosen] = share * _log_factors(self.learned, setting, rows.inputs[chosen], rows.sizes[chosen])
         log_factors[physics_alone, DEVICE] = 0
         return log_factors
 
@@ -146,13 +147,11 @@ class FamilyModel:
         """From the errors on what training held out. Rows of an unmeasured sort keep the doubt ``of_physics``."""
         low, high = np.log(self.family.unmeasured_range)
         half_width, reasons = np.empty(len(rows.ops)), np.empty(len(rows.ops), object)
-        launch_share = rows.physics.launch_s / rows.physics.time_s
         for setting, chosen in rows.by_setting:
-            in_loop, reasons[chosen] = loop_half_widths(
+            held_out, reasons[chosen] = held_out_half_widths(
                 learned.summary, setting, rows.regimes[chosen], rows.sizes[chosen], unmeasured=(high - low) / 2
             )
-            in_program = in_program_half_widths(in_loop, launch_share[chosen], setting.is_uncommon)
-            half_width[chosen] = np.where(rows.cards.in_program[chosen], in_program, in_loop)
+            half_width[chosen] = np.maximum(held_out, self._least_half_widths(learned, rows, setting, chosen))
         lean = np.zeros(len(rows.ops))
         if rows.physics.unmeasured:
             is_unmeasured, _ = rows.physics.unmeasured
@@ -160,6 +159,22 @@ class FamilyModel:
             lean[is_unmeasured] = of_physics.lean[is_unmeasured]
             reasons[is_unmeasured] = of_physics.reasons[is_unmeasured]
         return Doubt(half_width, lean, reasons)
+
+    def _least_half_widths(self, learned: Learned, rows: Described, setting: Setting, chosen: Rows | slice) -> Floats:
+        """What another machine and a program leave in doubt. These overlap, so the largest counts."""
+        least = UNCOMMON if setting.is_uncommon else COMMON
+        in_program = rows.cards.in_program[chosen]
+        launch_share = rows.physics.launch_s[chosen] / rows.physics.time_s[chosen]
+        of_program = in_program * in_program_half_widths(least, launch_share)
+
+        is_measured = is_measured_library(learned.summary, setting)
+        if is_measured and learned.summary.is_own_card(rows.gpu):
+            return of_program
+        # Only a loop of a measured library is forecast as its publisher ran it.
+        as_published = is_measured & ~in_program & ~rows.physics.without_residual[chosen]
+        are_products = issubclass(self.family.kinds[0], MatrixOp)
+        of_laboratory = least.products_in_laboratory if are_products else least.laboratory
+        return np.maximum(of_program, np.where(as_published, 0, of_laboratory))
 
 
 def _by_setting(

@@ -43,7 +43,9 @@ def regimes_of(ops: pd.DataFrame, cards: Cards, physics: Physics) -> Floats:
     memory_share = column(ops, "dram_bytes") / cards.dram_bytes_per_s / physics.time_s
     length = -np.log(launch_share) / _LONGEST_LOG_LAUNCHES
     # Libraries have other kernels for a batch of products.
-    batched = 0.5 * ((column(ops, "batch") > 1) & (column(ops, "m") > 0))
+    batched = np.zeros(len(ops))
+    if "m" in ops:
+        batched[(column(ops, "batch") > 1) & (column(ops, "m") > 0)] = 0.5
     regimes: Floats = np.minimum([launch_share, compute_share, memory_share, length, batched], 1).T
     return regimes
 

@@ -14,6 +14,7 @@ import pandas as pd
 
 from perfscope.core.errors import InputError
 from perfscope.core.gpu import Gpu
+from perfscope.core.op_table import narrowed_to
 from perfscope.core.ops import KINDS
 from perfscope.models.runtime.adjustment import Adjustment
 from perfscope.models.runtime.columns import NUMBER_COLUMNS, REASON_COLUMNS, forecast_columns
@@ -94,8 +95,9 @@ class RuntimeModel:
             model, adjustment = self._model(family, gpu), (adjustments or {}).get(family.name)
             if not adjustment and (earlier := self._migrated(family, gpu)):
                 adjustment = earlier.adjustment(gpu)
+            own_columns = narrowed_to(ops, family.kinds)
             for block in np.array_split(rows, -(-len(rows) // _BLOCK_ROWS)):
-                account = model.account(ops if len(block) == len(ops) else ops.take(block), gpu)
+                account = model.account(own_columns.take(block), gpu)
                 if adjustment:
                     found = forecast_columns(
                         adjustment.apply(account), adjustment.constants, adjustment.host_half_width

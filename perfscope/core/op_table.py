@@ -5,10 +5,8 @@ A pair such as ``size`` becomes ``size_h`` and ``size_w``. Sizes are floats, so 
 NaN in the rows of other kinds. Text columns hold Python strings or ``None``.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
-from operator import attrgetter
 from typing import Any, get_args, get_origin
 
 import msgspec
@@ -41,19 +39,27 @@ SIZE_COLUMNS = tuple(column for field in _FIELD_TYPES if field not in TEXT_COLUM
 def ops_table(ops: Sequence[Op]) -> pd.DataFrame:
     """One row per op, in order."""
     columns = _blank(len(ops))
-    rows_of = defaultdict(list)
-    for row, op in enumerate(ops):
-        rows_of[type(op)].append(row)
-    for kind, row_list in rows_of.items():
-        rows, members = np.array(row_list), [ops[row] for row in row_list]
+    every_op = np.fromiter(ops, object, len(ops))
+    kind_of_row, kinds = pd.factorize(np.fromiter(map(type, ops), object, len(ops)))
+    for number, kind in enumerate(kinds):
+        rows = np.flatnonzero(kind_of_row == number)
         columns["op"][rows] = kind.__struct_config__.tag
-        for field in kind.__struct_fields__:
-            names, values = _columns_of(field), map(attrgetter(field), members)
-            flat = chain.from_iterable(values) if field in PAIRS else values
-            parts = np.fromiter(flat, object if field in TEXT_COLUMNS else "float64", len(rows) * len(names))
-            for name, part in zip(names, parts.reshape(len(rows), -1).T, strict=True):
+        # One flat list of all the values is far quicker than asking each op for each field.
+        values = list(chain.from_iterable(map(msgspec.structs.astuple, every_op[rows])))
+        fields = kind.__struct_fields__
+        for place, field in enumerate(fields):
+            for name, part in zip(_columns_of(field), _arrays_of(field, values[place :: len(fields)]), strict=True):
                 columns[name][rows] = part
     return _with_work(columns)
+
+
+def _arrays_of(field: str, values: list[Any]) -> NDArray[Any]:
+    """One field's values as an array for each of its columns; of length 1 if they are all the same, as is common."""
+    if values[0] == values[-1] and values.count(values[0]) == len(values):
+        values = values[:1]
+    if field in PAIRS:
+        return np.fromiter(chain.from_iterable(values), "float64", 2 * len(values)).reshape(-1, 2).T
+    return np.fromiter(values, object if field in TEXT_COLUMNS else "float64", len(values))[np.newaxis]
 
 
 def table_from_columns(given: Mapping[str, Any], length: int) -> pd.DataFrame:
@@ -89,14 +95,21 @@ def rows_of_kinds(table: pd.DataFrame, wanted: Callable[[type[Op]], bool]) -> ND
 
 def footprint_bytes(table: pd.DataFrame) -> NDArray[np.float64]:
     """Each row's `Op.footprint_bytes`."""
-    footprints = np.zeros(len(table))
-    for rows, batch in _batches(table):
+    footprints = table["dram_bytes"].to_numpy("float64", copy=True)
+    for rows, batch in _batches(table, lambda kind: kind.footprint_bytes is not Op.footprint_bytes):
         footprints[rows] = batch.footprint_bytes
     return footprints
 
 
+def narrowed_to(table: pd.DataFrame, kinds: Iterable[type[Op]]) -> pd.DataFrame:
+    """The table without the columns that only other kinds of op fill. Rows are then much quicker to pick from it."""
+    fields = {field for kind in kinds for field in kind.__struct_fields__}
+    return table.drop(columns=[name for field in _FIELD_TYPES.keys() - fields for name in _columns_of(field)])
+
+
 def _blank(length: int) -> dict[str, Any]:
-    texts = {name: np.full(length, None, object) for name in TEXT_COLUMNS}
+    """Text is ``None``, which is what an empty array of objects holds, and sizes are NaN."""
+    texts = {name: np.empty(length, object) for name in TEXT_COLUMNS}
     return texts | {name: np.full(length, np.nan) for name in SIZE_COLUMNS}
 
 
@@ -111,12 +124,17 @@ def _with_work(columns: dict[str, Any]) -> pd.DataFrame:
     return pd.DataFrame(series, copy=False)
 
 
-def _batches(columns: Mapping[str, Any] | pd.DataFrame) -> Iterator[tuple[NDArray[np.intp], Op]]:
+def _batches(
+    columns: Mapping[str, Any] | pd.DataFrame, wanted: Callable[[type[Op]], bool] = lambda _: True
+) -> Iterator[tuple[NDArray[np.intp], Op]]:
     """The rows of each kind and data type, and one op that holds their sizes as arrays: its formulas serve them all."""
-    (tag_codes, tags), (dtype_codes, dtypes) = (pd.factorize(columns[name]) for name in ("op", "dtype"))
+    (tag_codes, tags), (dtype_codes, dtypes) = (pd.factorize(np.asarray(columns[name])) for name in ("op", "dtype"))
     group = tag_codes * len(dtypes) + dtype_codes
-    for code in np.unique(group):
-        rows, kind = np.flatnonzero(group == code), KINDS[tags[code // len(dtypes)]]
+    for code in pd.unique(group):
+        kind = KINDS[tags[code // len(dtypes)]]
+        if not wanted(kind):
+            continue
+        rows = np.flatnonzero(group == code)
         fields: dict[str, Any] = {}
         for field in kind.__struct_fields__:
             parts = tuple(np.asarray(columns[name])[rows] for name in _columns_of(field))

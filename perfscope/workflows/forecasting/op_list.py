@@ -66,7 +66,7 @@ def entries_of(items: Iterable[Op | Mapping[str, Any]], defaults: Mapping[str, A
     if not defaults and 0 < len(listed) <= MAX_OPS:
         # Plain ops convert at once. Anything else goes one by one, which also says where a fault is.
         with suppress(msgspec.ValidationError, InputError):
-            return [Entry(_checked(op)) for op in convert(listed, list[AnyOp], strict=False)]
+            return list(map(Entry, map(_checked, convert(listed, list[AnyOp], strict=False))))
     return _entries(enumerate(listed, 1), defaults or {}, "The list", Path())
 
 

@@ -1,7 +1,7 @@
 """Forecast a list of ops, among which there may be LLMs."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,15 +9,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from perfscope.analysis.units import counted
-from perfscope.core.estimate import Estimate
+from perfscope.analysis.units import counted, quantity
 from perfscope.core.gpu import Gpu
 from perfscope.core.ops import Op
-from perfscope.core.sums import sum_estimates
-from perfscope.models.forecast import Forecast, Prediction, estimate_of
+from perfscope.models.forecast import Forecast, Prediction
 from perfscope.models.forecast_parts import Explanation
 from perfscope.models.forecaster import ENERGY, POWER, TIME, Forecaster
 from perfscope.models.power import Thrift
+from perfscope.models.power.totals import Totals, list_totals
 from perfscope.models.serving.forecast import forecast_llms
 from perfscope.workflows.forecasting.llm import llm_row
 from perfscope.workflows.forecasting.op_list import Entry
@@ -25,6 +24,7 @@ from perfscope.workflows.forecasting.op_parts import ForwardOps
 from perfscope.workflows.forecasting.question import Question
 
 OPS_EXPLAINED = 5
+_NOTABLE_WAIT = 0.02
 _NOTHING_RUNS = "Every count is 0, so there is no mean power."
 
 
@@ -64,11 +64,12 @@ class OpsQuestion(Question):
         infeasible = _first_infeasible(ops, runs)
         why_missing = {} if runs.any() else {"power_w": _NOTHING_RUNS}
         lone_llm = ops.iloc[0] if llms and len(ops) == 1 else None
+        launching_s = card.launching_s(self._forward.table, self._forward.counts)
+        running = ops.loc[runs, [*TIME, *POWER, *ENERGY, "count"]]
+        totals = list_totals(running, self._error_kinds[runs], launching_s, card.idle_w if launching_s else None)
         return Forecast.on(
             card,
-            time_s=_total(ops[runs], TIME, self._error_kinds[runs]),
-            power_w=_mean_power(ops[runs]),
-            energy_j=_total(ops[runs], ENERGY, self._error_kinds[runs]),
+            **totals._asdict(),
             extrapolated=bool(ops.extrapolated.any()),
             infeasible=infeasible,
             why_missing=why_missing if lone_llm is None else lone_llm.missing | why_missing,
@@ -78,6 +79,7 @@ class OpsQuestion(Question):
             cautions=[
                 *(warning for llm in llms.values() for warning in llm.warnings),
                 *([] if infeasible else _extrapolation_cautions(ops, card.gpu)),
+                *_host_cautions(totals, card.gpu),
                 *_thrift_cautions(thrift, card.gpu),
                 *card.cautions(),
             ],
@@ -85,28 +87,17 @@ class OpsQuestion(Question):
 
     @cached_property
     def _error_kinds(self) -> NDArray[np.int64]:
-        """The same number for the same op, so that listing it twice equals a count of 2."""
-        numbers: dict[Hashable, int] = {}
-        keys = ((one.op if isinstance(one.op, Op) else repr(one.op), one.backward) for one in self._entries)
-        return np.array([numbers.setdefault(key, len(numbers)) for key in keys], "int64")
+        """The same number for ops of one kind and the same work, so that listing an op twice equals a count of 2."""
+        operators, numbers = self._forward.entries, np.empty(len(self._entries), "int64")
+        numbers[operators.index] = operators.groupby(["op", "flops", "dram_bytes"], sort=False).ngroup()
+        llm_numbers, _ = pd.factorize(np.array([repr(llm) for llm in self._llms.values()], object))
+        numbers[list(self._llms)] = len(operators) + llm_numbers
+        return numbers
 
     def _explanations(self, ops: pd.DataFrame, gpu: Gpu) -> "pd.Series[Any]":
         costliest = (ops.time_s * ops["count"]).dropna().nlargest(OPS_EXPLAINED).index
         explanations = [Explanation(nearest=self._forward.nearest(row, gpu)) for row in costliest]
         return pd.Series(explanations, costliest, dtype=object)
-
-
-def _total(ops: pd.DataFrame, columns: Sequence[str], kinds: NDArray[np.int64]) -> Estimate | None:
-    values, lows, highs = (ops[column] * ops["count"] for column in columns)
-    return None if values.isna().any() else sum_estimates(values, lows, highs, kinds)
-
-
-def _mean_power(ops: pd.DataFrame) -> Estimate | None:
-    """Each op's power and its interval, weighted by the op's time."""
-    time_s = (ops.time_s * ops["count"]).to_numpy()
-    if not time_s.sum() > 0:
-        return None
-    return estimate_of(*(float(np.average(ops[column], weights=time_s)) for column in POWER))
 
 
 def _first_infeasible(ops: pd.DataFrame, runs: NDArray[np.bool_]) -> str | None:
@@ -122,6 +113,14 @@ def _extrapolation_cautions(ops: pd.DataFrame, gpu: Gpu) -> Iterator[str]:
     which = f"{reasons.total():,} of {counted(len(ops), 'op')} " if len(ops) > 1 else ""
     why = [f"{reason} ({count:,})" if len(reasons) > 1 else reason for reason, count in reasons.most_common(3)]
     yield f"{gpu.id}: {which}extrapolated, so the interval is wider: {'; '.join(why)}."
+
+
+def _host_cautions(totals: Totals, gpu: Gpu) -> Iterator[str]:
+    if totals.time_s and totals.host_wait_s > _NOTABLE_WAIT * totals.time_s.value:
+        yield (
+            f"{gpu.id}: the totals include {quantity(totals.host_wait_s, 's')} of waiting for the host to launch the "
+            "eager ops."
+        )
 
 
 def _thrift_cautions(best: Thrift | None, gpu: Gpu) -> Iterator[str]:
