@@ -3,6 +3,8 @@
 import math
 from functools import partial
 
+import msgspec
+
 from perfscope.collectors.operators.layouts import Walk, innermost_axis
 from perfscope.collectors.operators.tensors import TensorArg, core_dtype, streamed_dtype, total_bytes
 from perfscope.collectors.operators.work import (
@@ -54,7 +56,7 @@ def _vllm_rms_norm(call: Call, passes: int) -> Work:
     """vLLM's forms take their destinations as arguments: the result, or the input and the residual."""
     source = call.tensor(1)
     moved = passes * source.dense_bytes + call.tensor(2).bytes
-    ops = _rows(RmsNorm, source, source.shape[-1])
+    ops = [msgspec.structs.replace(op, library="vllm") for op in _rows(RmsNorm, source, source.shape[-1])]
     return vector_work(RmsNorm.flops_each[0] * source.elements, moved, source.dtype, *ops)
 
 

@@ -112,7 +112,7 @@ def _gated(call: Call, source_at: int) -> Work:
     """One half of the source gates the other."""
     source = call.tensor(source_at)
     result = TensorArg((source.elements // 2,), source.dtype)
-    walk = Walk("strided", 2) if call.name == "glu" else Walk()
+    walk = Walk("strided", dimensions=2)
     return streaming_work(source.elements, source.bytes + result.bytes, result, walk, instructions=INSTRUCTIONS["silu"])
 
 

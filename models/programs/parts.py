@@ -49,7 +49,7 @@ def operator_parts(operator: Row) -> list[Part]:
         return []
     moved = max(moved, 1.0)
     described = json.loads(operator["ops"]) if isinstance(operator["ops"], str) else []
-    ops = [Op.from_dict({**fields, "library": LIBRARY}) for fields in described]
+    ops = [Op.from_dict({"library": LIBRARY, **fields}) for fields in described]
     if not ops:
         return [_bare_work(flops, moved, _DTYPE_OF_PIPE.get(operator["precision"], "fp32"))]
     if any(isinstance(op, Kernel) for op in ops):

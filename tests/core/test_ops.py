@@ -17,6 +17,7 @@ ATTENTION = {"op": "attention", "batch": 4, "kv_len": 2048, "heads": 32, "kv_hea
         ({**ATTENTION, "q_len": 2048}, 2 * 4 * 32 * 128 * 2048 * 2049, 2 * 4 * 2048 * 128 * 40, "bf16_tc"),
         ({"op": "elementwise", "elements": 100, "inputs": 2}, 100, 300, "fp32"),
         ({"op": "softmax", "rows": 10, "cols": 20}, 1000, 400, "fp32"),
+        ({"op": "layernorm", "rows": 10, "cols": 20, "backward_pass": True}, 3200, 600, "fp32"),
     ],
 )
 def test_work_follows_the_closed_form(fields, flops, elements, precision):
@@ -57,6 +58,8 @@ EVERY_KIND = [
     {"op": "moe", "tokens": 4, "hidden": 8, "intermediate": 16, "experts": 8, "top_k": 2, "dtype": "fp4"},
     {"op": "elementwise", "elements": 100, "dtype": "fp64"},
     *({"op": op, "rows": 3, "cols": 9, "dtype": "fp16"} for op in ("softmax", "layernorm", "rmsnorm", "reduction")),
+    {"op": "groupnorm", "rows": 3, "cols": 9, "dtype": "fp32", "backward_pass": True},
+    {"op": "batchnorm", "rows": 3, "cols": 9, "dtype": "bf16", "access": "strided", "native": True},
     {"op": "copy", "bytes": 4096, "direction": "to_host"},
     {"op": "collective", "kind": "all_reduce", "elements": 64, "gpus": 8, "dtype": "bf16"},
     {"op": "kernel", "flops": 1e9, "bytes": 1e6, "blocks": 10, "threads": 128},

@@ -11,6 +11,7 @@ from perfscope.models.runtime.cards import cards_of
 from perfscope.models.runtime.model import family_rows
 
 COUNT = 3000
+NORMALISATIONS = ("softmax", "layernorm", "rmsnorm", "groupnorm", "batchnorm")
 GPUS = [gpu_of(name) for name in ("gtx-980", "t4", "a100-sxm4-80gb", "rtx-4090", "h100-sxm", "b200", "mi300x")]
 BARE = Gpu(id="bare", name="bare", source="file", dram_bytes_per_s=5e11, peak_flops_per_s={"fp32": 2e13})
 
@@ -41,7 +42,15 @@ def random_columns(op, random):
             "top_k": top_k,
             "experts": top_k * size(64),
         },
-        "elementwise": {"elements": size(2**33), "inputs": pick(0, 1, 2, 5)},
+        "elementwise": {
+            "elements": size(2**33),
+            "inputs": pick(0, 1, 2, 5),
+            "access": pick("contiguous", "strided", "transposed", "chunked"),
+            "dimensions": size(6),
+            "casts": pick(0, 1),
+            "instructions": size(500),
+            "launches": pick(1, 1, 7),
+        },
         "copy": {"bytes": size(2**34), "direction": pick("device", "to_device", "to_host")},
         "collective": {
             "elements": size(2**32),
@@ -54,7 +63,9 @@ def random_columns(op, random):
             "blocks": size(1e6) - 1,
             "threads": size(1024) - 1,
         },
-    }.get(op, {"rows": size(2**20), "cols": size(2**20)})
+    }.get(op, {"rows": size(2**20), "cols": size(2**20), "access": pick("contiguous", "strided")})
+    if op in NORMALISATIONS:
+        columns |= {"backward_pass": pick(0, 1), "native": pick(0, 1)}
     return columns | {"op": op, "dtype": pick("bf16", "fp32", "fp8", "fp64"), "library": pick(None, "pytorch", "vllm")}
 
 
@@ -71,8 +82,8 @@ def physics(columns, gpu, seed):
 DOUBLED = {
     "attention": ["batch", "q_len", "kv_len", "head_dim", "heads kv_heads", "q_len kv_len", "window"],
     "moe": ["tokens", "hidden", "intermediate", "experts", "experts top_k"],
-    "elementwise": ["elements", "inputs"],
-    **{op: ["rows", "cols"] for op in ("softmax", "layernorm", "rmsnorm", "reduction")},
+    "elementwise": ["elements", "inputs", "instructions", "dimensions"],
+    **{op: ["rows", "cols"] for op in (*NORMALISATIONS, "reduction")},
     "copy": ["bytes"],
     "collective": ["elements"],
     "kernel": ["work_flops", "bytes", "work_flops bytes blocks"],

@@ -11,6 +11,7 @@ from perfscope.models.runtime.families.threads import (
     Grid,
     limits_of,
     moving_s,
+    running_clock_hz,
     shortest_kernel_s,
     traffic_s,
 )
@@ -35,7 +36,7 @@ class ElementwiseFamily:
     # Instructions for each element, set from the development traces.
     priors = THREAD_PRIORS | {
         "scalar_instructions": Prior(25, 0.3),
-        "dimension_instructions": Prior(10, 0.3),
+        "dimension_instructions": Prior(9, 0.3),
         "cast_instructions": Prior(25, 0.3),
         "amd_function_cost": Prior(1.2, 0.2),
     }
@@ -65,6 +66,7 @@ class ElementwiseFamily:
             time_s=launch_s + launches * limits_of(grid, memory_s / launches, cards, constants).time_s,
             launch_s=launch_s,
             features=lambda: {"inputs": np.log1p(column(ops, "inputs")), "l2_fill": np.log(moved / cards.l2_bytes)},
+            sustained_clock_hz=running_clock_hz(cards),
             unlearned=strided | casts | chunked | (column(ops, "instructions") > _MEASURED_INSTRUCTIONS),
         )
 

@@ -15,12 +15,14 @@ from perfscope.models.runtime.family import Constants, Mask, Prior
 KERNEL_PRIORS = {
     "warp_softmax_row": Prior(70, 0.2),
     "warp_softmax_element": Prior(22, 0.2),
-    "block_softmax_row": Prior(420, 0.1),
+    "block_softmax_row": Prior(360, 0.1),
     "block_softmax_element": Prior(35, 0.2),
+    "unaligned_softmax_row": Prior(1.2, 0.05),
     "amd_softmax_row": Prior(0.5, 0.3),
     "amd_softmax_element": Prior(2.0, 0.3),
     "layer_norm_row": Prior(280, 0.1),
     "rms_norm_row": Prior(110, 0.2),
+    "norm_row_trips": Prior(1.5, 0.3),
     "norm_element": Prior(25, 0.2),
     "fused_row": Prior(60, 0.2),
     "fused_element": Prior(12, 0.2),
@@ -99,6 +101,9 @@ def _softmax_in_blocks(matrices: Matrices, threads: Floats, stays_on_chip: Mask,
     rereads = np.where(stays_on_chip, 0, np.where(matrices.backward, 1, 2))
     vectors = np.maximum(matrices.cols * matrices.cards.element_bytes / (_VECTOR_BYTES * threads), 1)
     row = constants["block_softmax_row"] * np.where(amd, constants["amd_softmax_row"], 1)
+    # A row that starts or ends inside a vector has a loop for each end, in every reading.
+    is_aligned = matrices.cols * matrices.cards.element_bytes % _VECTOR_BYTES == 0
+    row = row * np.where(is_aligned, 1, constants["unaligned_softmax_row"])
     each = constants["block_softmax_element"] * np.where(amd, constants["amd_softmax_element"], 1)
     # The backward kernel combines one sum, where the forward one needs a maximum too.
     instructions = (row + matrices.cols / threads * each) * np.where(matrices.backward, 0.5, 1)
@@ -129,8 +134,7 @@ def _norm_in_blocks(matrices: Matrices, row_instructions: float, constants: Cons
     values = matrices.cols / threads
     # The backward kernel combines plain sums, as RMS norm does.
     row = np.where(matrices.backward, constants["rms_norm_row"], row_instructions)
-    # The second reading of a short row finds it in L1.
-    trips = np.maximum(2 * values / _UNROLLED, 1)
+    trips = constants["norm_row_trips"] + 2 * values / _UNROLLED
     return Plan(Grid(matrices.rows, threads, trips, row + values * constants["norm_element"]), rereads=1)
 
 
@@ -139,7 +143,8 @@ def fused(matrices: Matrices, constants: Constants) -> Plan:
     threads = np.clip(matrices.cols / 8, WARP, _MOST_THREADS)
     instructions = constants["fused_row"] + matrices.cols / threads * constants["fused_element"]
     trips = 1 + np.maximum(matrices.cols / _FUSED_COLUMNS, 1)
-    return Plan(Grid(matrices.rows, threads, trips, instructions), rereads=1.0 * (matrices.cols > _FUSED_COLUMNS))
+    rereads = np.where(matrices.cols > _FUSED_COLUMNS, 1.0, 0.0)
+    return Plan(Grid(matrices.rows, threads, trips, instructions), rereads)
 
 
 def group_norm(matrices: Matrices, constants: Constants) -> Plan:
@@ -207,17 +212,17 @@ def reduction(matrices: Matrices, constants: Constants) -> Plan:
 
 
 def strided_reduction(matrices: Matrices, constants: Constants) -> Plan:
-    """Neighbouring threads take neighbouring rows, and share a row only if each is left with many values."""
-    return _reduction_by(matrices, np.maximum(matrices.cols / 64, 1), constants)
+    """A thread loads one vector across neighbouring rows. Threads share rows only if each is left with many values."""
+    return _reduction_by(matrices, np.maximum(matrices.cols / 64, 1), constants, rows_per_thread=4)
 
 
-def _reduction_by(matrices: Matrices, wanted_lanes: Floats, constants: Constants) -> Plan:
-    cards = matrices.cards
-    lanes = np.minimum(wanted_lanes, np.maximum(cards.sm_count * cards.threads_per_sm / matrices.rows, _USUAL_THREADS))
+def _reduction_by(matrices: Matrices, wanted_lanes: Floats, constants: Constants, rows_per_thread: int = 1) -> Plan:
+    cards, teams = matrices.cards, matrices.rows / rows_per_thread
+    lanes = np.minimum(wanted_lanes, np.maximum(cards.sm_count * cards.threads_per_sm / teams, _USUAL_THREADS))
     values = matrices.cols / lanes
-    instructions = constants["reduction_row"] + values * constants["reduction_element"]
+    instructions = constants["reduction_row"] + rows_per_thread * values * constants["reduction_element"]
     trips = values / _UNROLLED + _COMBINING_TRIPS
-    return Plan(Grid(matrices.rows * lanes / _USUAL_THREADS, _USUAL_THREADS, trips, instructions))
+    return Plan(Grid(teams * lanes / _USUAL_THREADS, _USUAL_THREADS, trips, instructions))
 
 
 def _power_of_two(sizes: Floats) -> Floats:

@@ -17,6 +17,7 @@ from perfscope.models.runtime.families.threads import (
     limits_of,
     moving_s,
     resident_blocks,
+    running_clock_hz,
     shortest_kernel_s,
     traffic_s,
 )
@@ -29,6 +30,8 @@ _WIDE_BLOCKS_SINCE, _LATER_WARP_COLUMNS_SINCE = (2, 4), (2, 7)
 _MEASURED_KERNELS = (kernels.warp_softmax, kernels.early_block_softmax, kernels.layer_norm, kernels.fused)
 _MEASURED_COLUMNS = 512
 """The shortest rows among the measurements."""
+_DRAM_PRIORS = {"hbm_share": Prior(0.88, 0.01), "gddr_share": Prior(0.91, 0.01), "ecc_share": Prior(0.84, 0.01)}
+"""Held near what elementwise kernels reach, so that a fit does not blame the memory for a slow kernel."""
 
 
 class RowFamily:
@@ -36,7 +39,7 @@ class RowFamily:
     kinds = (Softmax, LayerNorm, RmsNorm, GroupNorm, BatchNorm, Reduction)
     sizes = ("rows", "cols")
     unmeasured_range = (0.65, 1.7)
-    priors = THREAD_PRIORS | KERNEL_PRIORS | {"rereading_cache_share": Prior(0.8, 0.3)}
+    priors = THREAD_PRIORS | _DRAM_PRIORS | KERNEL_PRIORS | {"rereading_cache_share": Prior(0.5, 0.3)}
 
     def learns_from(self, measurements: pd.DataFrame) -> Mask:
         return is_well_timed(measurements)
@@ -52,7 +55,7 @@ class RowFamily:
             missed[chosen] = _missed_share(plan, matrices, constants)
             work_s[chosen], memory_s[chosen] = _work_s(plan, matrices, moved[chosen], missed[chosen], constants)
             launches[chosen] = plan.launches
-            unlearned[chosen] |= kernel not in _MEASURED_KERNELS
+            unlearned[chosen] |= ~_is_measured(kernel, matrices.cards)
         launch_s = launches * shortest_kernel_s(cards, constants)
         time_s = launch_s + work_s
         return Physics(
@@ -66,6 +69,7 @@ class RowFamily:
                 "memory": memory_s / time_s,
                 "l2_fill": np.tanh(np.log(moved / cards.l2_bytes)),
             },
+            sustained_clock_hz=running_clock_hz(cards),
             unlearned=unlearned,
         )
 
@@ -77,6 +81,9 @@ def _by_kernel(ops: pd.DataFrame) -> Iterator[tuple[RowKernel, npt.NDArray[np.in
     strided, early = ops.access.to_numpy() == "strided", _released_before(ops, _WIDE_BLOCKS_SINCE)
     has_short_warps = _released_before(ops, _LATER_WARP_COLUMNS_SINCE) | (column(ops, "backward_pass") > 0)
     in_one_warp = column(ops, "cols") <= np.where(has_short_warps, _WARP_COLUMNS, _LATER_WARP_COLUMNS)
+    # The typical RMS norm is a serving engine's or Triton's, since PyTorch long had no kernel for it.
+    rms_norm = kind == "rmsnorm"
+    fused = ops.library.isin(_FUSED_LIBRARIES).to_numpy() | (rms_norm & ops.library.isna().to_numpy())
     suits: dict[RowKernel, Mask] = {
         kernels.strided_reduction: reduction & strided,
         kernels.reduction: reduction,
@@ -85,11 +92,11 @@ def _by_kernel(ops: pd.DataFrame) -> Iterator[tuple[RowKernel, npt.NDArray[np.in
         kernels.native_batch_norm: batch_norm & (column(ops, "native") > 0),
         kernels.vendor_batch_norm: batch_norm,
         kernels.group_norm: kind == "groupnorm",
-        kernels.fused: ops.library.isin(_FUSED_LIBRARIES).to_numpy(),
+        kernels.fused: fused,
         kernels.warp_softmax: softmax & in_one_warp,
         kernels.early_block_softmax: softmax & early,
         kernels.block_softmax: softmax,
-        kernels.rms_norm: kind == "rmsnorm",
+        kernels.rms_norm: rms_norm,
         kernels.layer_norm: kind == "layernorm",
     }
     waiting = np.ones(len(ops), bool)
@@ -97,6 +104,11 @@ def _by_kernel(ops: pd.DataFrame) -> Iterator[tuple[RowKernel, npt.NDArray[np.in
         if (chosen := np.flatnonzero(suited & waiting)).size:
             waiting[chosen] = False
             yield kernel, chosen
+
+
+def _is_measured(kernel: RowKernel, cards: Cards) -> Mask:
+    """Only AMD's cards were measured with a PyTorch that has the wide softmax."""
+    return np.asarray((kernel in _MEASURED_KERNELS) | ((kernel is kernels.block_softmax) & (cards.amd > 0)))
 
 
 def _released_before(ops: pd.DataFrame, release: tuple[int, int]) -> Mask:
@@ -128,6 +140,11 @@ def _work_s(
     once_s = moving_s(moved, cards, constants)
     memory_s = once_s + traffic_s(moved * input_share * plan.rereads * missed, 0.0, cards, constants)
     if plan.second_grid is None:
+        # One SM can pull only so much, even from L2.
+        busy_sms = np.clip(plan.grid.blocks, 1, cards.sm_count)
+        outgrows_l1 = moved / matrices.rows > cards.shared_bytes_per_sm
+        pulled = moved * (1 + input_share * plan.rereads * outgrows_l1)
+        memory_s = np.maximum(memory_s, pulled / (busy_sms * cards.clock_hz * constants["sm_bytes_per_cycle"]))
         return limits_of(plan.grid, memory_s, cards, constants).time_s, memory_s
     first = limits_of(plan.grid, once_s * input_share, cards, constants)
     second = limits_of(plan.second_grid, memory_s - first.memory_s, cards, constants)

@@ -11,6 +11,7 @@ import numpy as np
 
 from perfscope.models.runtime.cards import Cards, Floats
 from perfscope.models.runtime.families.streaming import STREAMING_PRIORS, cached_share, stream_s
+from perfscope.models.runtime.families.throttle import sustained_share
 from perfscope.models.runtime.family import Constants, Prior, soft_max
 
 THREAD_PRIORS = STREAMING_PRIORS | {
@@ -19,9 +20,10 @@ THREAD_PRIORS = STREAMING_PRIORS | {
     "amd_dram_share": Prior(0.93, 0.05),
     "split_pipes_gain": Prior(1.8, 0.1),
     # The rest were set from the development traces.
-    "launch_cycles": Prior(3200, 0.05),
-    "amd_launch_cost": Prior(2.0, 0.05),
-    "trip_cycles": Prior(900, 0.1),
+    "l2_bytes_per_sm_cycle": Prior(16, 0.1),
+    "launch_cycles": Prior(3300, 0.05),
+    "amd_launch_cost": Prior(2.25, 0.05),
+    "trip_cycles": Prior(850, 0.1),
     "warm_share": Prior(0.7, 0.2),
 }
 WARP = 32
@@ -29,6 +31,10 @@ _AMD_WARP = 64
 _NARROW_SM_LANES, _WIDE_SM_LANES = 64, 128
 _FEWEST_THREADS_PER_SLOT = 64
 """An SM holds no more blocks than it would if each had this many threads."""
+_PROGRAM_DEMAND, _RECENT_PROCESS_NM, _THROTTLE_EXPONENT = 1.0, 5, 0.6
+"""Watts for each SM and GHz: a judgement, a little below what matrix products alone draw."""
+_LAST_WAVE = 0.5
+"""On average the last wave of blocks is half empty, yet it takes as many trips as a full one."""
 _THREAD_OVERLAP, _MEMORY_OVERLAP = 1.3, 4
 """Sharpnesses of `soft_max`. A thread that waits issues nothing, so its two costs nearly add up."""
 
@@ -61,11 +67,12 @@ class Limits:
 
 def limits_of(grid: Grid, memory_s: Floats, cards: Cards, constants: Constants) -> Limits:
     blocks_per_sm = np.maximum(grid.blocks / cards.sm_count, 1)
-    waves = np.maximum(blocks_per_sm / resident_blocks(grid.threads, cards), 1)
+    waves = np.maximum(blocks_per_sm / resident_blocks(grid.threads, cards) + _LAST_WAVE, 1)
     issue_cycles = blocks_per_sm * grid.threads * grid.instructions / _issue_lanes(cards, constants)
     # The first trip is part of what an empty launch takes.
     waiting_cycles = np.maximum(waves * grid.trips - 1, 0) * constants["trip_cycles"]
-    return Limits(memory_s, issue_cycles / cards.clock_hz, waiting_cycles / cards.clock_hz)
+    clock_hz = running_clock_hz(cards)
+    return Limits(memory_s, issue_cycles / clock_hz, waiting_cycles / clock_hz)
 
 
 def resident_blocks(threads: Floats | float, cards: Cards) -> Floats:
@@ -98,6 +105,12 @@ def moving_s(moved_bytes: Floats, cards: Cards, constants: Constants) -> Floats:
 def traffic_s(moved_bytes: Floats, cached: Floats | float, cards: Cards, constants: Constants) -> Floats:
     """The time for bytes of which the share ``cached`` comes from L2."""
     return stream_s(moved_bytes, cached, cards, constants) / np.where(cards.amd, constants["amd_dram_share"], 1)
+
+
+def running_clock_hz(cards: Cards) -> Floats:
+    """Alone, these kernels draw too little to slow the clock. In a program they inherit what the products leave."""
+    demand = _PROGRAM_DEMAND * np.cbrt(cards.process_nm / _RECENT_PROCESS_NM)
+    return cards.clock_hz * np.where(cards.in_program, sustained_share(cards, demand, _THROTTLE_EXPONENT), 1)
 
 
 def _issue_lanes(cards: Cards, constants: Constants) -> Floats:
