@@ -14,6 +14,8 @@ from perfscope.collectors.operators.work import UNRECORDED, Call, Rule, Work, ax
 
 _WARP_MATRIX_SIZE = 32
 """Every routine has a batched form for matrices up to this size."""
+_WARP_COLUMN_CYCLES = 16_000
+"""The most for a column of such a matrix, which stays on one SM throughout."""
 _MATRICES_AT_ONCE = 1024
 _PANEL_COLUMNS = 128
 _BLOCK_FFT_LENGTH = 4096
@@ -83,7 +85,9 @@ def _routine(
         sides = call.tensor(sides_at)
         flops += side_flops * n * sides.elements
         least_bytes = matrix.bytes + sides.bytes + sides.dense_bytes
-    together = routine.is_batched or m <= _WARP_MATRIX_SIZE
+    is_small = m <= _WARP_MATRIX_SIZE
+    together = routine.is_batched or is_small
+    column_cycles = min(routine.column_cycles, _WARP_COLUMN_CYCLES) if is_small else routine.column_cycles
     turns = math.ceil(matrices / _MATRICES_AT_ONCE) if together else matrices
     moves = flops / _PANEL_COLUMNS + routine.moves_per_mnn * matrices * m * n * n
     return algorithm_work(
@@ -92,7 +96,7 @@ def _routine(
         matrix.dtype,
         traffic_bytes=least_bytes + moves * matrix.element_bytes,
         stages=4 * (1 if together else matrices),
-        serial_cycles=turns * n * routine.column_cycles,
+        serial_cycles=turns * n * column_cycles,
         adaptive=True,
     )
 

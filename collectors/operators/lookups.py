@@ -20,6 +20,7 @@ from perfscope.collectors.operators.tensors import TensorArg, UnknownWorkError, 
 from perfscope.collectors.operators.work import UNRECORDED, Call, Rule, Work, axis, rules_for
 
 _L1_BYTES = 2**16
+_WIDE_LOAD_BYTES = 16
 _UNSORTED_INDICES = 3072
 """PyTorch sums an embedding's gradients in one kernel up to this many indices, and sorts them first beyond it."""
 
@@ -48,14 +49,20 @@ class _Places(NamedTuple):
 
 
 def _read(places: _Places, other_bytes: int, flops: int = 0, serial_cycles: float = 0) -> Work:
-    """``other_bytes`` are those of the indices and the result. A small table stays in each SM's L1."""
+    """``other_bytes`` are those of the indices and the result. A small table stays in each SM's L1.
+
+    A thread works out one address to read and one to write. Recent releases of PyTorch copy aligned rows in wide loads
+    instead, so those are taken to cost half as much, with more doubt.
+    """
+    has_aligned_rows = places.run * places.table.element_bytes % _WIDE_LOAD_BYTES == 0
     table_traffic = 0 if places.table.bytes <= _L1_BYTES else places.sector_bytes
     return algorithm_work(
         flops,
         places.distinct_bytes + other_bytes,
         places.table.dtype,
         traffic_bytes=table_traffic + other_bytes,
-        accesses=places.elements,
+        accesses=places.elements * (1 if has_aligned_rows else 2),
+        adaptive=has_aligned_rows,
         serial_cycles=ROUND_TRIP_CYCLES + serial_cycles,  # the index must arrive before the value can be asked for
     )
 
@@ -70,7 +77,7 @@ def _write(call: Call, places: _Places, read_bytes: int, accumulate: bool, stage
         target.dtype,
         traffic_bytes=read_bytes + (places.sector_bytes if target.bytes > _L1_BYTES else 0),
         stages=stages,
-        accesses=places.elements,
+        accesses=2 * places.elements,
         serial_cycles=atomic_cycles(places.sector_bytes / SECTOR_BYTES, target.bytes) if accumulate else 0,
         cleared_bytes=target.bytes + target.dense_bytes if is_copied else 0,
     )

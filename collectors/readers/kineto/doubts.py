@@ -66,7 +66,7 @@ def why_no_shapes(kernels: pd.DataFrame, table: pd.DataFrame, operators: Recorde
     if not any(key[1] for key in operators.keys):
         return "The trace has no operator shapes. Record it with record_shapes=True."
     return (
-        "Shapes do not give the work of compiled, custom or communication kernels, nor of graph replays. "
+        "Shapes do not give the work of custom, communication or some compiled kernels, nor of graph replays. "
         "Record once in eager mode with record_shapes=True, or use --counters."
     )
 

@@ -30,6 +30,7 @@ class KernelFamily:
         "wave_cycles": Prior(1000),
         "demand": Prior(1.5),
         # An SM issues 128 instructions a cycle, and turning an index into an address takes most of a hundred.
+        # Checked against the lookups in the development traces.
         "access_cycles": Prior(0.7),
     }
 
