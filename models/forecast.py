@@ -76,6 +76,8 @@ class Forecast(Struct, frozen=True, kw_only=True, eq=False):
     time_s: Estimate | None = None
     power_w: Estimate | None = None
     energy_j: Estimate | None = None
+    host_wait_s: float | None = None
+    """Of a list, the part of ``time_s`` in which the GPU waits for the host to launch eager ops, beyond their own."""
     extrapolated: bool = False
     infeasible: str | None = None
     """Why it cannot run on this GPU."""

@@ -11,14 +11,17 @@ from numpy.typing import NDArray
 
 from perfscope.core.errors import InputError
 from perfscope.core.gpu import Gpu
+from perfscope.core.op_table import ops_table
+from perfscope.core.ops import Elementwise
 from perfscope.core.run import Device
 from perfscope.models.calibration import Calibration, find_calibration
-from perfscope.models.power import PowerModel, Thrift, forecast_power, least_energy, nearest_clock_hz
+from perfscope.models.power import Mix, PowerModel, Thrift, forecast_power, least_energy, nearest_clock_hz
+from perfscope.models.power.limiter import launching_time_s
+from perfscope.models.power.totals import ENERGY as ENERGY
+from perfscope.models.power.totals import POWER as POWER
+from perfscope.models.power.totals import TIME as TIME
 from perfscope.models.runtime import RuntimeModel, forecast_times, weights_folder
 
-TIME = ("time_s", "time_low_s", "time_high_s")
-POWER = ("power_w", "power_low_w", "power_high_w")
-ENERGY = ("energy_j", "energy_low_j", "energy_high_j")
 _CLOCKS_MHZ = (100, 5000)
 _LIMITS_W = (10, 5000)
 _CAPPED = 0.95
@@ -96,19 +99,34 @@ class Forecaster:
     def _power_model(self) -> PowerModel:
         return self.power or (PowerModel.load(folder) if (folder := weights_folder()) else PowerModel.load())
 
-    def forecast(self, ops: pd.DataFrame) -> pd.DataFrame:
-        """The columns of `forecast_times` at this setting, with `POWER`, `ENERGY` and ``clock_hz``."""
-        return self.at_setting(ops, self.times(ops))
+    @cached_property
+    def idle_w(self) -> float | None:
+        """With the clocks running, as between two kernels: what an op with no work draws."""
+        watts = float(self.forecast(ops_table([Elementwise(elements=1, dtype="fp32")])).power_w.item())
+        return None if np.isnan(watts) else watts
+
+    def forecast(self, ops: pd.DataFrame, mix: Mix | None = None) -> pd.DataFrame:
+        """The columns of `forecast_times` at this setting, with `POWER`, `ENERGY` and ``clock_hz``.
+
+        The power limit acts on the ``mix``, or without one on each op alone.
+        """
+        return self.at_setting(ops, self.times(ops), mix)
+
+    def launching_s(self, ops: pd.DataFrame, counts: NDArray[np.float64]) -> float:
+        """How long the host takes to launch those of a list's ops that are eager."""
+        return launching_time_s(counts, ops.timing.isin(["eager"]).to_numpy(), self._power_model.constants)
 
     def times(self, ops: pd.DataFrame) -> pd.DataFrame:
         """As the card ships."""
         return self.runtime.forecast(ops, self.gpu) if self.runtime else forecast_times(ops, self.gpu, self.calibration)
 
-    def at_setting(self, ops: pd.DataFrame, times: pd.DataFrame) -> pd.DataFrame:
+    def at_setting(self, ops: pd.DataFrame, times: pd.DataFrame, mix: Mix | None = None) -> pd.DataFrame:
         clock_hz, limit_w = self.setting.clock_hz, self.setting.power_limit_w
         if limit_w and self.gpu.power_limit_w:
             limit_w = min(limit_w, self.gpu.power_limit_w)
-        return forecast_power(ops, times, self.gpu, clock_hz=clock_hz, power_limit_w=limit_w, model=self._power_model)
+        return forecast_power(
+            ops, times, self.gpu, clock_hz=clock_hz, power_limit_w=limit_w, model=self._power_model, mix=mix
+        )
 
     def thriftiest(self, ops: pd.DataFrame, times: pd.DataFrame, counts: NDArray[np.float64]) -> Thrift | None:
         """The setting that uses the least energy for ``counts`` executions of each op."""

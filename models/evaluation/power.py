@@ -12,8 +12,9 @@ from perfscope.models.evaluation.power_sweeps import sweep_scores
 from perfscope.models.evaluation.scores import Score, cached_fold, score
 from perfscope.models.power import PowerModel, forecast_power
 from perfscope.models.power.evidence import Evidence, timed_operators
-from perfscope.models.power.fit import fit_power, unseen
+from perfscope.models.power.fit import fit_power
 from perfscope.models.power.forecast import TIME_DOUBT
+from perfscope.models.power.series import unseen
 from perfscope.models.runtime import RuntimeModel
 from perfscope.models.runtime.model import family_rows
 from perfscope.models.runtime.training import training_pool
@@ -37,10 +38,10 @@ def suite(quick: bool) -> list[Score]:
     by_network = pd.concat([folds.unseen_network(network) for network in networks])
     by_gpu = pd.concat([folds.unseen_gpu(gpu) for gpu in ([_SWEPT_GPU] if quick else _SAME_CHIP)])
     scores = []
-    for split, results, target in ((NETWORK, by_network, 0.10), (GPU, by_gpu, 0.15)):
+    for split, results in ((NETWORK, by_network), (GPU, by_gpu)):
         locked = results[results["series"] != "sweep"]
         published = _is_published(locked)
-        scores.append(score(locked[published], split, "network power", statistic="median", target=target))
+        scores.append(score(locked[published], split, "network power", statistic="median"))
         if not published.all():
             scores.append(score(locked[~published], split, "vision and FP32 network power", statistic="median"))
     sweep = by_gpu[by_gpu["series"] == "sweep"]

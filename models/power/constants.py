@@ -8,14 +8,17 @@ from perfscope.models.constants_file import ConstantsFile
 from perfscope.models.runtime.model import SHIPPED
 
 
-class Constants(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """The defaults are the priors, from which fitting starts. Chip energies are at the lowest voltage, on 7 nm."""
+class Constants(msgspec.Struct, frozen=True, kw_only=True):
+    """The defaults are the priors, from which fitting starts. Chip energies are at the lowest voltage, on 7 nm.
+
+    A stored file is read by name: a constant that it lacks keeps its prior, and one that the model lacks is ignored.
+    """
 
     knee_hz: float = 1.12e9
     """The clock above which voltage has to rise, on a card with HBM that boosts to 1.6 GHz."""
     graphics_knee_factor: float = 1.14
     """Chips with GDDR are laid out for higher clocks."""
-    knee_per_boost: float = 0.75
+    knee_per_boost: float = 0.6
     """The exponent by which the knee follows the boost clock."""
     voltage_slope: float = 0.75
     """The relative rise in voltage for each relative rise in clock past the knee."""
@@ -41,8 +44,8 @@ class Constants(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     on_chip_j_per_byte: float = 45e-12
     hbm_j_per_byte: float = 60e-12
     gddr_j_per_byte: float = 140e-12
-    eager_gap_s: float = 15e-6
-    """How much longer than in a tight loop the GPU is near idle for each op of a real eager program."""
+    eager_interval_s: float = 28e-6
+    """The host's time for each listed op of an eager network, with the views and small ops that lists leave out."""
     per_process: float = 0.6
     """The exponent by which the chip's energies follow its process."""
 

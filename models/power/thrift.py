@@ -8,8 +8,11 @@ import pandas as pd
 from perfscope.core.estimate import Estimate
 from perfscope.core.gpu import Gpu
 from perfscope.models.power.constants import PowerModel
-from perfscope.models.power.forecast import forecast_power, settled_hz
-from perfscope.models.power.load import HELD_SHARE, Load, Work
+from perfscope.models.power.forecast import forecast_power
+from perfscope.models.power.limiter import Limiter, Mix
+from perfscope.models.power.load import HELD_SHARE, overlapped
+from perfscope.models.power.totals import list_totals
+from perfscope.models.power.usage import Usage
 
 _CLOCK_STEP_HZ = 15e6
 """The step in which NVIDIA's cards offer clocks."""
@@ -38,29 +41,34 @@ def least_energy(
     if gpu.power_limit_w is None or not run.any():
         return None
     ops, times, executions, model = ops[run], times[run], executions[run], model or PowerModel.installed()
-    load = Load.of(Work.of(ops, times, gpu), model.constants)
-    # Whatever a lock allows, the limit allows no more than this.
-    unlocked_hz = settled_hz(load, None, gpu.power_limit_w)
+    mix = Mix(executions)
+    limiter = Limiter.of(ops, Usage.of(ops, times, gpu), model.constants, mix)
+    load = limiter.load
 
-    def joules(lock_hz: float) -> float:
-        clock_hz = np.minimum(unlocked_hz, lock_hz)
-        return float(executions @ (load.mean_w(clock_hz, lock_hz) * load.time_s(clock_hz)))
+    def spent(lock_hz: float) -> tuple[float, float]:
+        """The list's time and energy. A lock leaves no op a higher clock than it has as the card ships."""
+        clock_hz = np.minimum(load.default_hz, lock_hz)
+        spent_s = executions * load.time_s(clock_hz)
+        wall_s = float(overlapped(spent_s.sum(), limiter.launching_s))
+        waiting_j = (wall_s - spent_s.sum()) * load.chip.idle_w(clock_hz.max(keepdims=True)).item()
+        return wall_s, float(spent_s @ load.power_w(clock_hz) + waiting_j)
 
     top_hz = load.chip.boost_hz
     steps = np.arange(top_hz // _CLOCK_STEP_HZ, _LOWEST_SHARE * top_hz / _CLOCK_STEP_HZ, -1)
     locks_hz = [top_hz, *(steps * _CLOCK_STEP_HZ).tolist()]
-    energies_j = np.array([joules(lock_hz) for lock_hz in locks_hz])
+    walls_s, energies_j = np.array([spent(lock_hz) for lock_hz in locks_hz]).T
     if np.isnan(energies_j).any():
         return None
-    best_hz = locks_hz[int(np.argmax(energies_j <= (1 + _NEGLIGIBLE) * energies_j.min()))]
-    best = forecast_power(ops, times, gpu, clock_hz=best_hz, model=model)
-    time_s = Estimate(*(float(executions @ best[name]) for name in ("time_s", "time_low_s", "time_high_s")))
-    energy_j = Estimate(*(float(executions @ best[name]) for name in ("energy_j", "energy_low_j", "energy_high_j")))
+    best = int(np.argmax(energies_j <= (1 + _NEGLIGIBLE) * energies_j.min()))
+    each = forecast_power(ops, times, gpu, clock_hz=locks_hz[best], model=model, mix=mix)
+    idle_w = load.chip.idle_w(np.array([locks_hz[best]])).item()
+    totals = list_totals(each.assign(count=executions), np.arange(len(each)), limiter.launching_s, idle_w)
+    assert totals.time_s and totals.energy_j
     return Thrift(
-        clock_hz=min(best_hz, float(unlocked_hz.max())),
-        power_limit_w=min(energy_j.value / time_s.value / HELD_SHARE, gpu.power_limit_w),
-        time_s=time_s,
-        energy_j=energy_j,
-        energy_saving=max(1 - joules(best_hz) / float(energies_j[0]), 0.0),
-        slowdown=max(time_s.value / float(executions @ times["time_s"]) - 1, 0.0),
+        clock_hz=min(locks_hz[best], float(load.default_hz.max())),
+        power_limit_w=min(float(energies_j[best] / walls_s[best]) / HELD_SHARE, gpu.power_limit_w),
+        time_s=totals.time_s,
+        energy_j=totals.energy_j,
+        energy_saving=max(1 - float(energies_j[best] / energies_j[0]), 0.0),
+        slowdown=max(float(walls_s[best] / walls_s[0]) - 1, 0.0),
     )

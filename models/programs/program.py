@@ -15,15 +15,16 @@ from perfscope.core.sums import sum_estimates
 from perfscope.core.tables import make_table, stack_tables
 from perfscope.models.forecast_parts import ShapesCheck
 from perfscope.models.forecaster import POWER, TIME, Forecaster
+from perfscope.models.power.totals import ASSUMED_HOST_FACTOR, energy_totals
 from perfscope.models.programs.constants import ProgramModel
-from perfscope.models.programs.energy import energy_totals, forecasts_table, idle_power_w
+from perfscope.models.programs.energy import forecasts_table
 from perfscope.models.programs.from_shapes import check_shapes, forecast_known_work
 from perfscope.models.programs.replay import Replayed, Schedule
 from perfscope.models.programs.transfer import transfer
 from perfscope.models.programs.work import RunWork
 
-TRACED_HOST_FACTOR, ASSUMED_HOST_FACTOR = 1.4, 2.0
-"""How much faster or slower the host's work may be than it was in a trace, or than is assumed without one."""
+TRACED_HOST_FACTOR = 1.4
+"""How much faster or slower the host's work may be than it was in a trace."""
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,7 @@ class Program:
         if replays:
             wall = estimates["wall_time_s"] = self._wall(time_s, summed, replays)
             card_s = max(wall.value * activities.device.nunique(), busy_s)
-        if busy_s and (idle_w := idle_power_w(target)) is not None:
+        if busy_s and (idle_w := target.idle_w) is not None:
             estimates |= energy_totals(rows, own_s, summed, wall, card_s - busy_s, idle_w)
         run.info = self._info(target, replays, estimates)
         return Moved(run, busy_s / card_s if replays and card_s else None)

@@ -17,6 +17,7 @@ from perfscope.core.run import Run
 from perfscope.core.tables import LAUNCH_SHAPE
 from perfscope.models.backward import WIDENING
 from perfscope.models.forecaster import Forecaster, add_up, widened
+from perfscope.models.power import Mix
 from perfscope.models.programs.parts import Part, counted_parts, largest_product, move_parts, operator_parts
 
 Rows = NDArray[np.int64]
@@ -47,13 +48,18 @@ class Jobs:
         job_of_part = np.repeat(np.arange(len(jobs)), [len(job) for job in jobs]).astype(int)
         return Jobs(table, weights, job_of_part, len(jobs))
 
-    def forecast(self, forecaster: Forecaster) -> pd.DataFrame:
-        """Time, power, energy, ``least_s`` and ``extrapolated`` of each job; NaN if it is unknown or cannot run."""
+    def forecast(self, forecaster: Forecaster, executions: Floats | None = None) -> pd.DataFrame:
+        """Time, power, energy, ``least_s`` and ``extrapolated`` of each job; NaN if it is unknown or cannot run.
+
+        With how often a program runs each, they share the clock that the power limit leaves to that mix.
+        """
         table = self.ops.copy()
         # PyTorch runs a type that the card lacks on whatever pipe it has, if there is one.
         pipes = table.precision.map(forecaster.gpu.pipe)
         table.loc[pipes == "fp32", "dtype"] = table.dtype.where(table.precision == "fp32", "fp32")
-        forecasts = forecaster.forecast(table.assign(precision=pipes)[pipes.notna()]).reindex(table.index)
+        can_run = pipes.notna().to_numpy()
+        mix = None if executions is None else Mix((executions[self.job] * self.weights)[can_run], is_program=True)
+        forecasts = forecaster.forecast(table.assign(precision=pipes)[can_run], mix).reindex(table.index)
         sums = add_up(forecasts, self.weights, self.job, self.count)
         sums["least_s"] = np.bincount(self.job, forecasts.least_s.to_numpy() * self.weights, self.count)
         # A product that runs several times stands in for other kernels, such as those of a complex product.
@@ -124,7 +130,7 @@ class RunWork:
 
     def forecast(self, forecaster: Forecaster) -> pd.DataFrame:
         """The forecast of each activity's job."""
-        rows = self.jobs.forecast(forecaster).reindex(self.job).reset_index(drop=True)
+        rows = self.jobs.forecast(forecaster, self._executions()).reindex(self.job).reset_index(drop=True)
         if self.unknown_arithmetic.any():
             highs = ["time_high_s", "energy_high_j"]
             passes = rows.loc[self.unknown_arithmetic, highs].to_numpy() * _UNKNOWN_SLOWER
@@ -132,6 +138,11 @@ class RunWork:
             rows.loc[self.unknown_arithmetic, ["time_low_s", "energy_low_j"]] /= _UNKNOWN_FASTER
         rows = _widened_within_reason(rows, np.where(self.fused, WIDENING, 1.0))
         return rows.assign(extrapolated=rows.extrapolated.eq(True) | self.unknown_arithmetic)
+
+    def _executions(self) -> Floats:
+        """How often each job is done."""
+        kernels_of_call = np.bincount(self.execution)[self.execution]
+        return np.bincount(self.job[self.is_known], 1 / kernels_of_call[self.is_known], self.jobs.count).astype(float)
 
     def _as_products(self, forecaster: Forecaster) -> pd.DataFrame:
         """The forecast of each activity of unknown arithmetic, if it were the largest product over its tensors."""

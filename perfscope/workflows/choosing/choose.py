@@ -16,7 +16,6 @@ from perfscope.models.choosing.queues import Z90, Latencies, LatencyLimits, Work
 from perfscope.models.forecast import Forecast
 from perfscope.models.forecaster import Forecaster
 from perfscope.models.programs.cautions import held_too_much
-from perfscope.models.programs.energy import idle_power_w
 from perfscope.workflows.choosing.request import LIMIT_OPTIONS, Request
 from perfscope.workflows.forecasting.move import RunQuestion
 from perfscope.workflows.runs.load import load_reference
@@ -35,7 +34,7 @@ def choose_for_run(reference: str, request: Request, measured_on: GpuChoice | No
     found: list[Json] = []
     for gpu, offers in offers_by_gpu(request):
         card = Forecaster.for_user(gpu, calibrated=request.calibrated)
-        forecast, idle_w = question.on(card), idle_power_w(card)
+        forecast, idle_w = question.on(card), card.idle_w
         warnings += forecast.cautions
         found += [_run_option(offer, forecast, question.gpus_used, idle_w, request) for offer in offers]
     return result_json({"run": reference}, request, found), list(dict.fromkeys(warnings))

@@ -14,7 +14,6 @@ from perfscope.core.estimate import Estimate
 from perfscope.models.choosing.mix import MixProblem, cheapest_mix
 from perfscope.models.choosing.queues import Latencies, LatencyLimits, Replica
 from perfscope.models.forecaster import Forecaster
-from perfscope.models.programs.energy import idle_power_w
 from perfscope.models.serving.forecast import LlmForecast, forecast_llms
 from perfscope.models.serving.workload import Workload
 from perfscope.workflows.choosing import choose
@@ -121,7 +120,7 @@ def choose_for_llm(
     found: list[Json] = []
     for gpu, offers in choose.offers_by_gpu(request):
         forecaster = Forecaster.for_user(gpu, calibrated=request.calibrated)
-        servers, idle_w = _servers(workload, kinds, parallel, forecaster, request.limits), idle_power_w(forecaster)
+        servers, idle_w = _servers(workload, kinds, parallel, forecaster, request.limits), forecaster.idle_w
         warnings += _cautions(servers, forecaster)
         for offer in offers:
             own = [_Pool(offer, n, each, idle_w or math.nan) for n, each in servers.items() if n <= (offer.gpus or n)]

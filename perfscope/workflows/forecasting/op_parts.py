@@ -15,7 +15,7 @@ from perfscope.models.backward import WIDENING
 from perfscope.models.feasibility import infeasible_reasons
 from perfscope.models.forecast_parts import Measurement
 from perfscope.models.forecaster import Forecaster, add_up, widened
-from perfscope.models.power import Thrift
+from perfscope.models.power import Mix, Thrift
 from perfscope.models.runtime import nearest_measurements
 from perfscope.workflows.forecasting.op_list import Entry
 
@@ -56,13 +56,19 @@ class ForwardOps:
         }
         return ForwardOps(table, owner, weight, pd.DataFrame(described).set_axis(index))
 
+    @property
+    def counts(self) -> NDArray[np.float64]:
+        """How often each forward op runs in the whole list."""
+        return np.asarray(self.entries["count"].to_numpy()[self.owner] * self.weight, "float64")
+
     def forecast(self, forecaster: Forecaster, *, thrift: bool) -> tuple[pd.DataFrame, Thrift | None]:
         """A row for each of `entries`; and with ``thrift``, the setting that uses the least energy for them all."""
         reasons = infeasible_reasons(self.table, forecaster.gpu)
         feasible = self.table[pd.isna(reasons)]
         times = forecaster.times(feasible)
-        rows = self._per_entry(forecaster.at_setting(feasible, times).reindex(self.table.index), reasons)
-        counts = self.entries["count"].to_numpy()[self.owner] * self.weight
+        counts = self.counts
+        at_setting = forecaster.at_setting(feasible, times, Mix(counts[pd.isna(reasons)]))
+        rows = self._per_entry(at_setting.reindex(self.table.index), reasons)
         if not thrift or counts[pd.notna(reasons)].any() or not counts.any():
             return rows, None
         return rows, forecaster.thriftiest(feasible, times, counts[pd.isna(reasons)])
