@@ -7,6 +7,7 @@ import math
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from perfscope.collectors.operators import UNRECORDED, TensorArg, operator_row, work_of
 from perfscope.collectors.operators.registry import _RULES
@@ -91,6 +92,7 @@ def test_grouped_query_attention_reads_fewer_keys():
         "aten::_flash_attention_forward", [bf16(2, 1, 32, 64), *[bf16(2, 500, 8, 64)] * 2, *NO_LENGTHS, True]
     )
     op = Attention(batch=2, q_len=1, kv_len=500, heads=32, kv_heads=8, head_dim=64, causal=True, dtype="bf16")
+    op = replace(op, backend="flash")
     assert (work.ops, work.flops, work.dram_bytes) == ((op,), 4 * 2 * 32 * 500 * 64, op.dram_bytes)
 
 
@@ -119,7 +121,8 @@ def test_a_window_is_the_same_work_on_every_path(q_len, kv_len):
     assert op.flops == ops_table([op]).flops[0] == 4 * 4 * 64 * pairs
     for name, inputs in calls:
         work = work_of(name, inputs)
-        assert (work.ops, work.flops, work.dram_bytes) == ((op,), op.flops, op.dram_bytes), name
+        expected = replace(op, backend="efficient" if "efficient" in name else "flash")
+        assert (work.ops, work.flops, work.dram_bytes) == ((expected,), op.flops, op.dram_bytes), name
 
 
 def test_a_grouped_convolution_and_its_gradients_cost_the_same():
@@ -129,7 +132,8 @@ def test_a_grouped_convolution_and_its_gradients_cost_the_same():
     forward = work_of("aten::convolution", [source, weight, None, *geometry])
     backward = work_of("aten::convolution_backward", [result, source, weight, [6], *geometry, [True, True, True]])
     assert (forward.ops, forward.flops, forward.dram_bytes) == ((op,), op.flops, op.dram_bytes)
-    assert (backward.ops, backward.flops) == ((op, op), 2 * op.flops)
+    gradients = (replace(op, gradient_of="input"), replace(op, gradient_of="weight"))
+    assert (backward.ops, backward.flops) == (gradients, 2 * op.flops)
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ def width(row):
         ("a100", "int8", 0.5, 0.97),
         ("a100", "fp64", 0.6, 1.0),
         ("h100", "bf16", 0.6, 0.88),
-        ("rtx-4090", "fp16", 0.78, 1.0),
+        ("rtx-4090", "fp16", 0.9, 1.1),
         ("v100", "fp32", 0.75, 1.0),
         ("l4", "fp32", 0.22, 0.45),
     ],
@@ -50,8 +50,8 @@ def test_a_large_product_reaches_a_usual_share_of_the_peak(gpu, dtype, least, mo
     assert row.bound == "compute"
 
 
-def test_fp16_is_forecast_as_bf16():
-    assert forecast(cube(dtype="fp16"), "h100").time_s == forecast(cube(), "h100").time_s
+def test_fp16_throttles_a_little_more_than_bf16():
+    assert 1 < forecast(cube(dtype="fp16"), "h100").time_s / forecast(cube(), "h100").time_s < 1.06
 
 
 def test_the_bound_follows_the_shape():

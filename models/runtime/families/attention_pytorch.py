@@ -46,10 +46,10 @@ _LEAST_ROWS = 64
 _PRODUCT_COST = 1.05
 _MASK_CYCLES = 0.08
 """For each score that is tested against a bound or has a bias added."""
-_SYNCHRONOUS_COST = 1.5
+_SYNCHRONOUS_COST = 1.7
 """Before Ampere, nothing is loaded ahead of the products."""
 _DEMAND = 1.3
-"""Watts per SM and GHz, with 1,024 FLOPs a cycle."""
+"""Watts per SM and GHz, with 1,024 FLOPs a cycle on a 5 nm process."""
 _LAUNCH_S = 2.5e-6
 
 
@@ -89,7 +89,8 @@ def pytorch_physics(ops: pd.DataFrame, rated: Cards, constants: Constants) -> tu
     step_cycles = rows * step_keys * (product_cycles + other_cycles)
 
     busy = product_cycles / (product_cycles + other_cycles)
-    share = sustained_share(cards, _DEMAND * np.sqrt(tensor_flops_per_sm_cycle(cards) / 1024 * (1 + busy) / 2), 0.8)
+    demand = _DEMAND * np.sqrt(tensor_flops_per_sm_cycle(cards) / 1024 * (1 + busy) / 2 * cards.process_nm / 5)
+    share = sustained_share(cards, demand, 0.8)
     waves = tiles / cards.sm_count
     # Where SMs would be idle, FlashAttention splits the keys among them, and a second kernel combines the parts.
     splits = np.where(is_flash, np.clip(1 / waves, 1, np.maximum(steps / 2, 1)), 1)
@@ -123,7 +124,8 @@ def _flops_per_cycle(cards: Cards) -> Floats:
     """Of one SM, in the products."""
     sm_cycles_per_s = cards.sm_count * cards.clock_hz
     warp_share = np.where(cards.amd > 0, 1, cards.warp_tensor_share)
-    own = cards.peak_flops_per_s / sm_cycles_per_s * np.where(cards.on_tensor_cores > 0, warp_share, 1)
+    plain = np.minimum(cards.peak_flops_per_s, cards.fp32_flops_per_s)
+    own = np.where(cards.on_tensor_cores > 0, cards.peak_flops_per_s * warp_share, plain) / sm_cycles_per_s
     # From Ampere on, three TF32 products at half the 16-bit rate stand in for one in FP32, whatever PyTorch allows.
     is_emulated = (cards.element_bytes == 4) & (cards.compute_capability >= 8) & (cards.amd == 0)
     return np.where(is_emulated, tensor_flops_per_sm_cycle(cards) * warp_share / 6, own)

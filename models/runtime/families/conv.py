@@ -21,10 +21,15 @@ from perfscope.models.runtime.host import timing_masks
 
 # The measured convolutions are all of one sort. They must not bend the constants that every other sort relies on.
 _PRIORS = {name: Prior(value, spread / 5) for name, (value, spread) in gemm.PRIORS.items()} | {
+    # They were also of zeros, which hardly throttle a card. These two are near what matrix products give.
+    "throttle_exponent": Prior(1.1, 0.04),
+    "demand_per_process": Prior(0.5, 0.06),
     "l2_share": Prior(0.5, 0.05),
     "single_call_s": Prior(50e-6, 0.05),
     "setup_s": Prior(3e-6, 0.1),
-    "indexing_cost": Prior(1.3, 0.03),
+    # These two follow the rows that ran a direct kernel. A free fit would blame them for poorly chosen algorithms.
+    "indexing_cost": Prior(1.15, 0.005),
+    "plain_tile_edge": Prior(16, 0.01),
     "transform_exponent": Prior(0.3, 0.3),
     "winograd_cost": Prior(1.5, 0.3),
     "winograd_channels": Prior(30, 0.7),
@@ -55,7 +60,7 @@ _STEP_BYTES = 64
 """Of channels, that a tensor-core kernel takes from one tap at a time."""
 _MOST_PACKED_TAPS = 49
 """Kernels for a first layer pack several taps of a few channels into one step. They exist up to 7 x 7."""
-_LEAST_TILE_CHANNELS = 32
+_LEAST_TILE_CHANNELS, _LEAST_TILE_AREA = 32, 128 * 32
 _FALLBACK_STEP_CLOCKS = 40
 """The least that a block of the FP32 kernel takes for each term of its sums."""
 _STRIDED_GRADIENT_COST = 1.5
@@ -130,6 +135,7 @@ def _implicit_product(
     spread = shape.pixels_per_feature
     skips_taps = (spread > 1) & ~(tensor & shape.is_dilated) & (shape.groups == 1)
     pixels, depth = pixels * spread, depth * np.where(skips_taps, _STRIDED_GRADIENT_COST / spread, 1)
+    splits_depth = tensor & (groups == 1) & ~by_image
     weight_bytes = np.minimum(shape.weights * cards.element_bytes, shape.dram_bytes)
     return gemm.Product(
         m=np.where(shape.for_weight, depth, np.where(by_image, shape.feature_pixels, pixels)),
@@ -141,7 +147,8 @@ def _implicit_product(
         cold_bytes=cards.in_program * weight_bytes,
         starts_cold=cards.in_program,
         row_elements=np.where(by_image, _row_elements(shape), gemm.VECTOR_BYTES),
-        most_splits=np.where(shape.for_weight, _MOST_WEIGHT_SPLITS, np.where(groups > 1, 1.0, gemm.MOST_SPLITS)),
+        most_splits=np.where(shape.for_weight, _MOST_WEIGHT_SPLITS, np.where(splits_depth, gemm.MOST_SPLITS, 1.0)),
+        least_tile_area=_LEAST_TILE_AREA,
         timed_alone=timed_alone,
         is_fp16=is_fp16,
     )

@@ -29,10 +29,12 @@ _NARROW_ACCESSES_PER_CLOCK = 3.7
 """Of one SM, in a kernel for misaligned rows. From the development traces, where an H100 and an MI300X agree."""
 _TINY_TILE, _BLOCK_DISPATCH_CLOCKS = 16, 1.4
 """A batch of tiny products is bound by how fast the whole GPU starts blocks. From a development trace."""
-_AMD_TILE_CLOCKS = 4500
+_AMD_TILE_CLOCKS = 6000
 """A tile fills a compute unit's shared memory, so nothing hides its start and end. From the development traces."""
-_SYNCHRONOUS_SHARE = 0.87
+_SYNCHRONOUS_SHARE = 0.93
 """Of the tensor cores' usual share, where operands reach shared memory through registers."""
+_AMD_SHARE = 0.85
+"""The same on AMD's matrix cores. From the development traces."""
 _FP16_DEMAND = 1.06
 """FP16 multiplies 11 bits for bfloat16's 8, and so draws more power. A judgement."""
 
@@ -100,6 +102,7 @@ class Product:
     is_fp16: Mask
     is_linear: Mask | bool = False
     """Both operands run along the contracted size, as in a linear layer."""
+    least_tile_area: float = 0
     block_scaled: Mask | bool = False
     """The kernel has one tile, that of the scales' blocks."""
 
@@ -175,7 +178,7 @@ def product_physics(product: Product, rated: Cards, c: Constants) -> Physics:
         features,
         waves=tiling.waves,
         sustained_clock_hz=np.minimum(cards.clock_hz * (1 - (1 - clock_share) * busy), rated.clock_hz),
-        most_of_peak=rate * sm_clocks_per_s / rated.peak_flops_per_s,
+        most_of_peak=np.maximum(rate * sm_clocks_per_s / rated.peak_flops_per_s, 1),
         # Measurements on tensor cores are all of single, aligned products, on NVIDIA's server cards from Ampere on.
         unlearned=misaligned | (tensor & ((batch > 1) | ~_copies_ahead(cards) | (cards.above_boost > 0))),
     )
@@ -233,6 +236,9 @@ def alignment(sizes: Floats) -> Floats:
 def _flops_per_clock(cards: Cards) -> Floats:
     """Of one SM. AMD's matrix cores also take FP32, at a rate that data sheets give apart."""
     rate = cards.peak_flops_per_s / (cards.sm_count * cards.clock_hz)
+    # Libraries keep their sums in FP32, so without tensor cores 16-bit types gain nothing.
+    is_widened = (cards.on_tensor_cores == 0) & (cards.element_bytes < 4)
+    rate = np.where(is_widened, cards.fp32_flops_per_s / (cards.sm_count * cards.clock_hz), rate)
     matrix_fp32 = (cards.amd > 0) & (cards.tensor_flops_per_s > 3 * cards.fp32_flops_per_s) & (cards.element_bytes == 4)
     return np.where(matrix_fp32, np.maximum(rate, 256), rate)
 
@@ -257,7 +263,9 @@ def _pipe_share(cards: Cards, rate: Floats, c: Constants) -> Floats:
     # Since Ampere, 128 FP32 lanes need every issue slot for arithmetic, so each load costs a multiply-add.
     crowded = (rate > 192) & _copies_ahead(cards)
     plain_share = c["plain_share"] * np.where(crowded, c["dual_issue_share"], 1)
-    tensor_share = c["tensor_share"] * np.where(_copies_ahead(cards), 1, _SYNCHRONOUS_SHARE)
+    tensor_share = c["tensor_share"] * np.select(
+        [cards.amd > 0, _copies_ahead(cards)], [_AMD_SHARE, 1], _SYNCHRONOUS_SHARE
+    )
     tensor_share = 1 - (1 - tensor_share) * _tensor_pressure(cards)
     return np.where(cards.on_tensor_cores > 0, tensor_share, plain_share)
 
@@ -272,8 +280,10 @@ def _clock_share(cards: Cards, rate: Floats, c: Constants, is_fp16: Mask | bool)
 def _demand(cards: Cards, rate: Floats, c: Constants) -> Floats:
     """Watts per SM and GHz with the pipe full. Wider pipes draw more, though less for each FLOP."""
     tensor, tensor_rate = cards.on_tensor_cores > 0, _tensor_rate(cards)
-    width = np.where(tensor, tensor_rate * np.minimum(tensor_rate, 1), rate * cards.element_bytes / 512)
-    of_unit_width = np.where(tensor, c["tensor_demand"], c["plain_demand"])
+    width = np.where(tensor, tensor_rate * np.minimum(tensor_rate, 1), rate * np.maximum(cards.element_bytes, 4) / 512)
+    # Before Ampere the pipe is never full, and draws that much less.
+    tensor_demand = c["tensor_demand"] * np.where(cards.compute_capability < 8, _SYNCHRONOUS_SHARE, 1)
+    of_unit_width = np.where(tensor, tensor_demand, c["plain_demand"])
     return of_unit_width * width ** c["demand_per_rate"] * (cards.process_nm / 5) ** c["demand_per_process"]
 
 
@@ -305,6 +315,7 @@ def _best_tiling(product: Product, cards: Cards, rate: Floats, c: Constants) -> 
     split_clocks = np.maximum(waves, 1 / product.most_splits) * k * step_clocks
     split_clocks += busy_waves * 2 * end_clocks + reduction_clocks
     clocks = np.minimum(whole_clocks, split_clocks)
+    clocks[_AREA[:, 0] < product.least_tile_area] = np.inf
     best = clocks.argmin(axis=0), np.arange(len(k))
     return _Tiling(clocks[best] / cards.clock_hz, waves[best], _AREA[best[0], 0], clocks[best] < whole_clocks[best])
 
