@@ -140,3 +140,15 @@ def test_the_peak_of_memory_is_the_largest_case(cases):
 )
 def test_differences_from_a_real_run_are_told_with_the_scripts_line(cases, words):
     assert "features.py:" in warning(cases.run, words)
+
+
+def test_a_bag_reads_its_rows_and_not_its_table(cases):
+    work = cases.work("a_bag_from_a_huge_table")
+    assert work.dram_bytes.max() == 1024 * 512 + 128 * 512 + 1024 * 8 + 128 * 8
+    assert work.time_s.max() < 10e-6
+
+
+def test_complex_and_bilinear_products_take_the_time_of_their_arithmetic(cases):
+    work = cases.work("complex_and_bilinear_products")
+    assert work.flops.tolist() == pytest.approx([8 * 4096**3, 2 * 4096 * 512 * 1024**2], rel=1e-3)
+    assert (work.time_s > [8.2e-3, 66e-3]).all()

@@ -515,5 +515,19 @@ def gradients_move_with_their_module():
     layer.cpu().cuda()
 
 
+@case
+def a_bag_from_a_huge_table():
+    table, ids = torch.empty(5_000_000, 128, device="cuda"), torch.arange(1024, device="cuda").view(128, 8)
+    functional.embedding_bag(ids, table, mode="sum")
+
+
+@case
+def complex_and_bilinear_products():
+    matrix = torch.empty(4096, 4096, dtype=torch.complex64, device="cuda")
+    matrix @ matrix
+    rows = torch.empty(4096, 1024, device="cuda")
+    functional.bilinear(rows, rows, torch.empty(512, 1024, 1024, device="cuda"))
+
+
 if __name__ == "__main__":
     main()

@@ -23,6 +23,7 @@ _CONVOLUTIONS = ("aten::convolution", "aten::_convolution", "aten::convolution_b
 _PRODUCTS = {
     f"aten::{name}" for name in ("mm", "addmm", "bmm", "baddbmm", "addbmm", "_addmm_activation", "_grouped_mm")
 }
+_MADE_OF_PRODUCTS = ("aten::_trilinear", "aten::_euclidean_dist", "aten::conv_tbc")
 
 
 def install() -> None:
@@ -108,7 +109,8 @@ def parts(call: OperatorCall, result: Any) -> Iterable[tuple[OperatorCall, Any]]
 def uses_tf32(call: OperatorCall) -> bool:
     if call.name in _CONVOLUTIONS:
         return internals.allows_tf32(convolution=True)
-    return call.name in _PRODUCTS and internals.allows_tf32(convolution=False)
+    multiplies = call.name in _PRODUCTS or call.name in _MADE_OF_PRODUCTS
+    return multiplies and internals.allows_tf32(convolution=False)
 
 
 def _dropout(source: Any, probability: float, train: bool) -> Any:
