@@ -26,6 +26,7 @@ def cases(tmp_path_factory):
         ("failure_inside", EAGER_CHAIN),
         ("disabled_inside", [("compiled::cos_exp", 2), *EAGER_CHAIN, ("compiled::tanh_neg", 2)]),
         ("product_between", [("compiled::sin_mul_relu", 2), ("mm", 3), ("compiled::exp_neg", 2)]),
+        ("half_computed_again", [("compiled::sin_cos", 1.5), ("mm", 2), ("compiled::mul", 1.5)]),
         ("two_results", [("compiled::sin_cos", 3)]),
         ("changed_input", [("compiled::mul_sin", 3)]),
         ("row_reduction", [("compiled::pow_mean_rsqrt_mul", 2)]),

@@ -67,6 +67,15 @@ def product_between():
 
 
 @case
+def half_computed_again():
+    def function(x):
+        left, right = x.sin().chunk(2, dim=1)
+        return (x @ left.cos()) * right
+
+    torch.compile(function)(data())
+
+
+@case
 def two_results():
     torch.compile(lambda x: {"first": (y := x.sin()), "second": y.cos()})(data())
 

@@ -160,5 +160,22 @@ def _count_traffic(kernel: FusedKernel) -> None:
 def _from_memory(reads: Iterable[tuple[tuple[Value, int], Extent]]) -> Reads:
     found: Reads = {}
     for (value, offset), extent in reads:
-        found.update({(value, offset): extent} if value.sources is None else value.sources)
+        if value.sources is None:
+            found[value, offset] = extent
+        else:
+            found.update(_behind_part(value.sources, value.extent, offset, extent))
     return found
+
+
+def _behind_part(sources: Reads, whole: Extent, offset: int, part: Extent) -> Reads:
+    """What it takes to compute a part of a value again: as much of each source of the value's size, and the others."""
+    if part.elements >= whole.elements:
+        return sources
+    needed: Reads = {}
+    for (source, source_offset), extent in sources.items():
+        if extent.elements == whole.elements:
+            part_bytes = extent.bytes * part.elements // whole.elements
+            needed[source, source_offset + offset] = Extent(part.elements, extent.dtype, part_bytes)
+        else:
+            needed[source, source_offset] = extent
+    return needed
