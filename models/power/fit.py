@@ -27,8 +27,9 @@ _HELD = ("graphics_knee_factor", "per_width", "per_process", "busy_per_useful", 
 """Three cards say little of how cards differ, networks little of single ops, and power little of the host's pace."""
 _SHARED_SPREAD = 0.08
 """Of the log error that all measurements of a series share: two boards of one model differ by about this much."""
-_LEAST_MARGIN = 1.2
-"""The values in a tensor move its power by this much, and neither an op nor these measurements tell them."""
+_LEAST_MARGIN = 1.3
+"""The networks are all one laboratory's. ML.ENERGY's servers draw up to this much more than their ops are forecast to,
+and the values in a tensor, which no op states, move its power nearly as far."""
 
 
 def fit_power(runtime: RuntimeModel, evidence: Evidence | None = None) -> PowerModel:
@@ -39,11 +40,12 @@ def fit_power(runtime: RuntimeModel, evidence: Evidence | None = None) -> PowerM
     loaded = [*networks, *single_op_series(evidence, runtime)]
     constants = _fit([*loaded, *idle], priors)
 
-    held_out = list(_errors_on_unseen_cards(loaded, idle, priors))
-    # A handful of cards understates how far the next one may be, as any small sample does.
-    margin = round(max(_margin(held_out) ** np.sqrt(1 + 1 / len(held_out)), _LEAST_MARGIN), 3)
+    margin = _LEAST_MARGIN
+    if held_out := list(_errors_on_unseen_cards(loaded, idle, priors)):
+        # A handful of cards understates how far the next one may be, as any small sample does.
+        margin = round(max(_margin(held_out) ** np.sqrt(1 + 1 / len(held_out)), margin), 3)
     # These errors are not held out, so the worst series sets the margin, not the average one.
-    near_margin = max(_margin([runs.errors(constants)]) for runs in networks if runs.time_s is None)
+    near_margin = max((_margin([runs.errors(constants)]) for runs in networks if runs.time_s is None), default=margin)
     return PowerModel(
         constants=constants,
         margin=float(margin),
@@ -60,6 +62,8 @@ def _errors_on_unseen_cards(
     from sklearn.model_selection import LeaveOneGroupOut
 
     cards = [runs.gpu.id for runs in loaded]
+    if len(set(cards)) < 2:
+        return
     for kept, left_out in LeaveOneGroupOut().split(cards, groups=cards):
         others_idle = [series for series in idle if series.gpu.id != cards[left_out[0]]]
         constants = _fit([*(loaded[n] for n in kept), *others_idle], priors)

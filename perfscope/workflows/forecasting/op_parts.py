@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -46,12 +48,17 @@ class ForwardOps:
             raise InputError(f"{place} would move over a petabyte, the limit. Check its sizes.")
         index, first, owner = np.unique(rows, return_index=True, return_inverse=True)
         entries = listed if len(index) == len(listed) else [listed[row] for row in index.tolist()]
+
+        def of_entries(field: str, dtype: type) -> "pd.Series[Any]":
+            values = np.fromiter(map(attrgetter(field), entries), dtype, len(entries))
+            return pd.Series(values, dtype=values.dtype, copy=False)
+
         described = {
             "op": pd.Series(table.op.to_numpy()[first], dtype=object),
-            "asked": pd.Series([entry.op for entry in entries], dtype=object),
-            "name": pd.Series([entry.name for entry in entries], dtype=object),
-            "count": np.array([entry.count for entry in entries]),
-            "backward": np.array([entry.backward for entry in entries], bool),
+            "asked": of_entries("op", object),
+            "name": of_entries("name", object),
+            "count": of_entries("count", float),
+            "backward": of_entries("backward", bool),
             **{key: np.bincount(owner, table[key] * weight) for key in ("flops", "dram_bytes")},
         }
         return ForwardOps(table, owner, weight, pd.DataFrame(described).set_axis(index))

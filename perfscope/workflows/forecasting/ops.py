@@ -11,14 +11,13 @@ from numpy.typing import NDArray
 
 from perfscope.analysis.units import counted, quantity
 from perfscope.core.gpu import Gpu
-from perfscope.core.ops import Op
 from perfscope.models.forecast import Forecast, Prediction
 from perfscope.models.forecast_parts import Explanation
 from perfscope.models.forecaster import ENERGY, POWER, TIME, Forecaster
 from perfscope.models.power import Thrift
 from perfscope.models.power.totals import Totals, list_totals
 from perfscope.models.serving.forecast import forecast_llms
-from perfscope.workflows.forecasting.llm import llm_row
+from perfscope.workflows.forecasting.llm import LlmWorkload, llm_row
 from perfscope.workflows.forecasting.op_list import Entry
 from perfscope.workflows.forecasting.op_parts import ForwardOps
 from perfscope.workflows.forecasting.question import Question
@@ -35,12 +34,15 @@ class OpsQuestion(Question):
         """``least_energy`` asks for the setting that uses the least energy, which any what-if gets too."""
         self._entries, self._least_energy, self._explain = entries, least_energy, explain
         self._forward = ForwardOps.of(entries)
-        self._llms = {row: entry.op for row, entry in enumerate(entries) if not isinstance(entry.op, Op)}
+        is_llm = np.ones(len(entries), bool)
+        is_llm[self._forward.entries.index] = False
+        others = {row: entries[row].op for row in np.flatnonzero(is_llm).tolist()}
+        self._llms = {row: llm for row, llm in others.items() if isinstance(llm, LlmWorkload)}
 
     @property
     def gpus_used(self) -> int:
-        operators = [getattr(entry.op, "gpus", 1) for entry in self._entries]
-        return max([*operators, *(llm.tensor_parallel for llm in self._llms.values())])
+        of_operators = np.nanmax(self._forward.table.gpus.to_numpy(), initial=1)
+        return max([int(of_operators), *(llm.tensor_parallel for llm in self._llms.values())])
 
     def forecasts(self, cards: Sequence[Forecaster]) -> Iterator[Forecast]:
         return map(self._on, cards)
