@@ -16,9 +16,8 @@ def convert(files: Files) -> Converted:
         rows = read_csv(files[f"dataset/gemm_fp8_{part}.csv"])
         m, n, k = (rows[axis] for axis in "MNK")
         op = {"op": "matmul", "m": m, "n": n, "k": k, "dtype": "fp8", "library": "vllm", "variant": "scaled_mm"}
-        op["block_scaled"] = True
         measured = {"gpu": gpu_ids(rows["hardware"]), "time_s": rows["avg_duration"] * 1e-6, "part": part}
-        result.ops.append(compact(op | measured, group=[n, k], key=[m, n, k]))
+        result.ops.append(compact({**op, **measured, "block_scaled": True}, group=[n, k], key=[m, n, k]))
     if COMPARISON in files:
         result.tables["serving"] = serving_runs(files, result)
     return result

@@ -1,5 +1,6 @@
 """Other laboratories: sources that are left out of the fit, forecast for a typical library."""
 
+import numpy as np
 import pandas as pd
 
 from perfscope import datasets
@@ -62,7 +63,7 @@ def _convolutions(quick: bool) -> list[Score]:
 
 def _unstudied_half(rows: pd.DataFrame) -> pd.DataFrame:
     """The shapes that had no part in the design of the physics. The errors on the other half did."""
-    return rows[splits.inner_fold(rows, 2) == 1]
+    return rows.iloc[np.flatnonzero(splits.inner_fold(rows, 2) == 1)]
 
 
 def _gpperf(quick: bool) -> list[Score]:

@@ -58,7 +58,8 @@ def runs_in_pytorch(ops: pd.DataFrame, cards: Cards) -> Mask:
     has_newer = (cards.compute_capability >= 8) & (cards.amd == 0) & (cards.element_bytes <= 2)
     by_library = ops.library.isin(["pytorch"]).to_numpy() | (~has_newer & ops.library.isna().to_numpy())
     by_backend = ops.backend.isin(["flash", "efficient"]).to_numpy()
-    return (by_backend | (by_library & ops.backend.isna().to_numpy())) & (cards.element_bytes >= 2)
+    is_chosen = by_backend | (by_library & ops.backend.isna().to_numpy())
+    return np.logical_and(is_chosen, cards.element_bytes >= 2)
 
 
 def pytorch_physics(ops: pd.DataFrame, rated: Cards, constants: Constants) -> tuple[Physics, Floats]:
@@ -117,7 +118,8 @@ def pytorch_physics(ops: pd.DataFrame, rated: Cards, constants: Constants) -> tu
 def _runs_flash(ops: pd.DataFrame, cards: Cards) -> Mask:
     """PyTorch prefers it wherever it can run."""
     can_run = (cards.compute_capability >= 8) & (cards.element_bytes <= 2) & (column(ops, "bias") == 0)
-    return can_run & (column(ops, "head_dim") <= _WIDEST_FLASH_HEAD) & ~ops.backend.isin(["efficient"]).to_numpy()
+    can_run &= column(ops, "head_dim") <= _WIDEST_FLASH_HEAD
+    return np.logical_and(can_run, ~ops.backend.isin(["efficient"]).to_numpy())
 
 
 def _flops_per_cycle(cards: Cards) -> Floats:

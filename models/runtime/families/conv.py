@@ -15,7 +15,7 @@ from perfscope.models.runtime.cards import Cards, Floats
 from perfscope.models.runtime.families import gemm
 from perfscope.models.runtime.families.conv_shape import ConvShape
 from perfscope.models.runtime.families.gemm import rounded_up
-from perfscope.models.runtime.families.throttle import at_top_clock
+from perfscope.models.runtime.families.throttle import at_top_clock, switching_of
 from perfscope.models.runtime.family import Constants, Mask, Physics, Prior, column, soft_max
 from perfscope.models.runtime.host import timing_masks
 
@@ -67,6 +67,8 @@ _STRIDED_GRADIENT_COST = 1.5
 """The input's gradient under a stride is several small products, one for each offset. A judgement."""
 _MOST_WEIGHT_SPLITS = 1024
 """The weights' gradient sums over every pixel of the batch, which its kernels share out among all the SMs."""
+_RARE_RANGE = (0.6, 3.0)
+"""For sorts that libraries have few kernels for. From half of KernelBench's 3-D and transposed shapes."""
 
 
 class ConvFamily:
@@ -84,9 +86,9 @@ class ConvFamily:
 
     def physics(self, ops: pd.DataFrame, cards: Cards, constants: Constants) -> Physics:
         shape, tensor = ConvShape.of(ops), cards.on_tensor_cores > 0
-        is_fp16 = ops.dtype.isin(["fp16"]).to_numpy()
+        is_fp16, switching = ops.dtype.isin(["fp16"]).to_numpy(), switching_of(ops)
         by_image = tensor & _runs_by_image(shape, cards)
-        product = _implicit_product(shape, by_image, cards, constants, timing_masks(ops)[1], is_fp16)
+        product = _implicit_product(shape, by_image, cards, constants, timing_masks(ops)[1], switching)
         implicit = gemm.product_physics(product, cards, constants)
         implicit_s = implicit.time_s + ~tensor * constants["setup_s"]
         if (may_rewrite := tensor & ~by_image).any():
@@ -95,7 +97,7 @@ class ConvFamily:
         winograd = shape.is_dense & shape.is_3x3 & ~tensor & (cards.element_bytes <= 4)
         other_s = np.full(len(ops), np.inf)
         if winograd.any():
-            other_s[winograd] = _winograd_s(shape, cards, constants)[winograd]
+            other_s[winograd] = _winograd_s(shape, cards, constants, switching)[winograd]
         if (falls_back := _may_fall_back(shape, cards)).any():
             other_s[falls_back] = _fallback_s(shape, cards, constants)[falls_back]
         time_s = np.minimum(implicit_s, implicit.launch_s + other_s)
@@ -112,6 +114,8 @@ class ConvFamily:
 
         is_measured = winograd & shape.is_forward
         is_checked = tensor & (cards.element_bytes == 2) & (shape.groups == 1) & shape.is_forward & ~shape.is_volume
+        is_rare = shape.is_volume | (shape.for_input & (shape.is_dilated | (shape.groups > 1)))
+        low, high = (np.where(is_rare, *ends) for ends in zip(_RARE_RANGE, self.unmeasured_range, strict=True))
         return replace(
             implicit,
             time_s=time_s,
@@ -119,12 +123,13 @@ class ConvFamily:
             waves=np.where(time_s == implicit_s, np.asarray(implicit.waves), np.nan),
             most_of_peak=implicit.most_of_peak * np.where(_transformable(shape, cards), _MOST_GAIN, 1),
             unlearned=~is_measured,
+            unmeasured_range=(low, high),
             unmeasured=(~(is_measured | is_checked), "convolutions of this sort have no measurements"),
         )
 
 
 def _implicit_product(
-    shape: ConvShape, by_image: Mask, cards: Cards, c: Constants, timed_alone: Mask, is_fp16: Mask
+    shape: ConvShape, by_image: Mask, cards: Cards, c: Constants, timed_alone: Mask, switching: Floats
 ) -> gemm.Product:
     """Pixels by written channels, summed over read channels and taps. The weights' gradient sums over the pixels."""
     tensor = cards.on_tensor_cores > 0
@@ -144,13 +149,13 @@ def _implicit_product(
         batch=np.where(by_image, shape.batch, groups),
         dram_bytes=shape.dram_bytes,
         l2_bytes=cards.l2_bytes * c["l2_share"],
-        cold_bytes=cards.in_program * weight_bytes,
+        cold_bytes=np.where(cards.in_program, weight_bytes, 0),
         starts_cold=cards.in_program,
         row_elements=np.where(by_image, _row_elements(shape), gemm.VECTOR_BYTES),
         most_splits=np.where(shape.for_weight, _MOST_WEIGHT_SPLITS, np.where(splits_depth, gemm.MOST_SPLITS, 1.0)),
         least_tile_area=_LEAST_TILE_AREA,
         timed_alone=timed_alone,
-        is_fp16=is_fp16,
+        switching=switching,
     )
 
 
@@ -163,7 +168,8 @@ def _runs_by_image(shape: ConvShape, cards: Cards) -> Mask:
     misaligned_s = shape.flops / gemm.misaligned_flops_per_s(cards, row_elements)
     transposing_s = shape.flops / cards.peak_flops_per_s + 2 * shape.dram_bytes / cards.dram_bytes_per_s
     is_quicker = (row_elements * cards.element_bytes >= gemm.VECTOR_BYTES) | (misaligned_s < transposing_s)
-    return shape.is_dense & (shape.taps == 1) & ~shape.channels_last & ~shape.for_weight & is_quicker
+    is_possible = shape.is_dense & (shape.taps == 1) & ~shape.channels_last & ~shape.for_weight
+    return np.logical_and(is_possible, is_quicker)
 
 
 def _row_elements(shape: ConvShape) -> Floats:
@@ -220,15 +226,14 @@ def _rewrites_s(shape: ConvShape, cards: Cards, c: Constants) -> Floats:
     return kernels * kernel_s + gemm.stream_s(moved_bytes, resident, cards, c)
 
 
-def _winograd_s(shape: ConvShape, cards: Cards, c: Constants) -> Floats:
+def _winograd_s(shape: ConvShape, cards: Cards, c: Constants, switching: Floats) -> Floats:
     """The quicker of its two forms: one kernel over 2 x 2 tiles, or 36 products over 4 x 4 tiles between transforms."""
-    read, written, height, width = (
-        shape.read_channels,
-        shape.written_channels,
-        shape.feature_height,
-        shape.feature_width,
+    read, written = shape.read_channels, shape.written_channels
+    height, width = shape.feature_height, shape.feature_width
+    flops_per_s, element_s = (
+        gemm.sustained_flops_per_s(cards, c, switching),
+        cards.element_bytes / cards.dram_bytes_per_s,
     )
-    flops_per_s, element_s = gemm.sustained_flops_per_s(cards, c), cards.element_bytes / cards.dram_bytes_per_s
     filters_s = 9 * read * written * c["winograd_filter_passes"] * element_s
 
     tiles = shape.batch * np.ceil(height / 4) * np.ceil(width / 4)
@@ -248,7 +253,7 @@ def _may_fall_back(shape: ConvShape, cards: Cards) -> Mask:
     """Where the library weighs an FP32 kernel against its usual one: for few channels, or for narrow groups."""
     is_narrow = np.minimum(shape.inputs, shape.outputs) < np.where(shape.groups > 1, 16, _LEAST_TILE_CHANNELS)
     on_nvidia_tensor_cores = (cards.on_tensor_cores > 0) & (cards.amd == 0) & ~shape.is_volume
-    return is_narrow & (on_nvidia_tensor_cores | (shape.groups > 1)) & (cards.element_bytes <= 4)
+    return np.logical_and(is_narrow & (cards.element_bytes <= 4), on_nvidia_tensor_cores | (shape.groups > 1))
 
 
 def _fallback_s(shape: ConvShape, cards: Cards, c: Constants) -> Floats:

@@ -88,11 +88,11 @@ class ConvShape:
     @property
     def is_dense(self) -> Mask:
         """No stride, dilation or groups."""
-        return (self.stride_area * self.groups == 1) & ~self.is_dilated
+        return np.logical_and(self.stride_area * self.groups == 1, ~self.is_dilated)
 
     @property
     def is_depthwise(self) -> Mask:
-        return (self.groups > 1) & (self.inputs == 1)
+        return np.logical_and(self.groups > 1, self.inputs == 1)
 
 
 def _feature_side(ops: pd.DataFrame, axis: str) -> Floats:

@@ -35,8 +35,6 @@ _SYNCHRONOUS_SHARE = 0.93
 """Of the tensor cores' usual share, where operands reach shared memory through registers."""
 _AMD_SHARE = 0.85
 """The same on AMD's matrix cores. From the development traces."""
-_FP16_DEMAND = 1.06
-"""FP16 multiplies 11 bits for bfloat16's 8, and so draws more power. A judgement."""
 
 PRIORS = {
     "launch_s": Prior(2.3e-6, 0.3),
@@ -99,7 +97,8 @@ class Product:
     most_splits: Floats
     """Into how many parts the library may cut the contracted size, to keep idle SMs busy."""
     timed_alone: Mask
-    is_fp16: Mask
+    switching: Floats
+    """The power that the operands' values draw. See `switching_of`."""
     is_linear: Mask | bool = False
     """Both operands run along the contracted size, as in a linear layer."""
     least_tile_area: float = 0
@@ -122,7 +121,7 @@ def product_physics(product: Product, rated: Cards, c: Constants) -> Physics:
     useful_rate = rate * _pipe_share(cards, rate, c)
     ideal_s = 2 * batch * m * n * k / (useful_rate * sm_clocks_per_s)
 
-    clock_share = _clock_share(cards, rate, c, product.is_fp16)
+    clock_share = _clock_share(cards, rate, c, product.switching)
     # The power controller takes a while to act, and a short call that is timed alone is over before it has.
     if product.timed_alone.any():
         clock_share **= ideal_s / (ideal_s + product.timed_alone * c["throttle_delay_s"])
@@ -196,11 +195,11 @@ def misaligned_flops_per_s(cards: Cards, row_elements: Floats) -> Floats:
     return _MISALIGNED_TILE * per_access * _NARROW_ACCESSES_PER_CLOCK * cards.sm_count * cards.clock_hz
 
 
-def sustained_flops_per_s(rated: Cards, c: Constants) -> Floats:
+def sustained_flops_per_s(rated: Cards, c: Constants, switching: Floats) -> Floats:
     """The pipe's peak at the clock that the power limit leaves."""
     cards = at_top_clock(rated)
     rate = _flops_per_clock(cards)
-    return rate * cards.sm_count * cards.clock_hz * _clock_share(cards, rate, c, is_fp16=False)
+    return rate * cards.sm_count * cards.clock_hz * _clock_share(cards, rate, c, switching)
 
 
 def resident_share(footprint_bytes: Floats, l2_bytes: Floats) -> Floats:
@@ -255,7 +254,7 @@ def _tensor_pressure(cards: Cards) -> Floats:
 
 def _copies_ahead(cards: Cards) -> Mask:
     """From Ampere on, NVIDIA's SMs fill shared memory in the background, several steps ahead of the products."""
-    return (cards.compute_capability >= 8) & (cards.amd == 0)
+    return np.logical_and(cards.compute_capability >= 8, cards.amd == 0)
 
 
 def _pipe_share(cards: Cards, rate: Floats, c: Constants) -> Floats:
@@ -270,10 +269,10 @@ def _pipe_share(cards: Cards, rate: Floats, c: Constants) -> Floats:
     return np.where(cards.on_tensor_cores > 0, tensor_share, plain_share)
 
 
-def _clock_share(cards: Cards, rate: Floats, c: Constants, is_fp16: Mask | bool) -> Floats:
+def _clock_share(cards: Cards, rate: Floats, c: Constants, switching: Floats) -> Floats:
     """The base clock is the one that the maker promises within the limit. Only tensor cores draw enough to break it."""
     promised = np.where(cards.on_tensor_cores > 0, 0, cards.base_clock_hz / cards.clock_hz)
-    demand = _demand(cards, rate, c) * np.where(is_fp16, _FP16_DEMAND, 1)
+    demand = _demand(cards, rate, c) * switching
     return np.maximum(sustained_share(cards, demand, c["throttle_exponent"]), promised)
 
 
@@ -327,7 +326,8 @@ def _narrow_accesses_s(product: Product, cards: Cards) -> Floats:
     per_access = _elements_per_access(cards, product.row_elements)
     smallest_tiles = product.batch * np.ceil(m / 64) * np.ceil(n / 64) * np.minimum(product.most_splits, 4)
     busy_sms = np.minimum(smallest_tiles, cards.sm_count)
-    return elements / (per_access * _NARROW_ACCESSES_PER_CLOCK * busy_sms * cards.clock_hz)
+    time_s: Floats = elements / (per_access * _NARROW_ACCESSES_PER_CLOCK * busy_sms * cards.clock_hz)
+    return time_s
 
 
 def _elements_per_access(cards: Cards, row_elements: Floats) -> Floats:

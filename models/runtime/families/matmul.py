@@ -10,6 +10,7 @@ from perfscope.core.ops import Matmul
 from perfscope.core.ops.matrix import Layout
 from perfscope.models.runtime.cards import Cards, Floats
 from perfscope.models.runtime.families import gemm
+from perfscope.models.runtime.families.throttle import switching_of
 from perfscope.models.runtime.family import Constants, Mask, Physics, Prior, column
 from perfscope.models.runtime.host import timing_masks
 
@@ -99,7 +100,7 @@ def _product(ops: pd.DataFrame, cards: Cards, serving: Mask, constants: Constant
         row_elements=row_elements,
         most_splits=np.where(is_single & ~block_scaled, gemm.MOST_SPLITS, 1.0),
         timed_alone=timing_masks(ops)[1],
-        is_fp16=ops.dtype.isin(["fp16"]).to_numpy(),
+        switching=switching_of(ops),
         is_linear=right_transposed & ~left_transposed,
         block_scaled=block_scaled,
     )

@@ -3,11 +3,25 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from perfscope.models.runtime.cards import Cards, Floats
 
 _ABOVE_BOOST = 1.1
 """A gaming or workstation card with power to spare runs about this far above its rated boost clock."""
+_FP16_SWITCHING = 1.06
+"""FP16 multiplies 11 bits for bfloat16's 8. A judgement."""
+_ZEROS_SWITCHING = 0.65
+"""A judgement too: zeros flip no bits in the multipliers, but the clock and the instructions draw as ever."""
+
+
+def switching_of(ops: pd.DataFrame) -> Floats:
+    """The power that each row's values draw, where real ones in most types draw 1."""
+    switching = np.where(ops.dtype.isin(["fp16"]), _FP16_SWITCHING, 1)
+    if "source" not in ops:
+        return switching
+    were_zeros = ops.source.isin(["neusight"]) & ops.op.isin(["conv2d"])
+    return np.where(were_zeros, _ZEROS_SWITCHING, switching)
 
 
 def at_top_clock(cards: Cards) -> Cards:
