@@ -30,7 +30,7 @@ GPU = "rtx-3080"
 
 
 def in_this_process() -> None:
-    machine, workers = Machine.of(find_gpus(GPU)[0][0]), Workers()
+    machine, workers = Machine.of(find_gpus(GPU)[0]), Workers()
     analyses = workers.start([Job(launch_of_words(SOURCE, **WORDS), machine.target)])()
     assert forecast_kernels(analyses, machine)[0].time_s.value > 0
     workers.close()

@@ -35,7 +35,7 @@ def report(name: str, forecast: np.ndarray, measured: np.ndarray) -> None:
 
 
 if __name__ == "__main__":
-    table, (gpu,) = read_table(sys.argv[1]), find_gpus(sys.argv[2])[0]
+    table, (gpu,) = read_table(sys.argv[1]), find_gpus(sys.argv[2])
     timed = [one for one in table.candidates if one.params["use_shmem"] and table.outcomes[one.id].time_s]
     sample = random.Random(0).sample(timed, SAMPLE)
     (forecasts,) = forecast_launches([launch_of(one.params) for one in sample], [gpu])

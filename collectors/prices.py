@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from perfscope.core.catalogue import find_gpu, name_note
+from perfscope.core.catalogue import find_gpu
 from perfscope.core.errors import InputError
 from perfscope.core.gpu import Gpu
 from perfscope.core.reading.numbers import is_blank
@@ -97,7 +97,6 @@ def read_prices(path: Path) -> Prices:
         available, label = _count(where, "available", named.get("available"), number_in, least=0), named.get("label")
         label = None if label is None else str(label)[:60]
         prices.offers.append(Offer(gpu=gpu, price_per_gpu_hour=per_gpu, gpus=gpus, available=available, label=label))
-        prices.warnings += filter(None, [name_note(name, gpu)])
     if len(currencies) > 1:
         raise InputError(f"{path} has prices in {' and '.join(sorted(currencies))}. Convert them to one currency.")
     if not prices.offers:

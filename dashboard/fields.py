@@ -55,7 +55,7 @@ def paste(key: str, label: str, action: str, hint: str, content: str = "", *, se
     return html.Form(
         [html.Label([html.Span(label), area]), html.Div(buttons, className="actions"), html.Div(className="status")],
         name=key,
-        className="paste" + " several" * several,
+        className="paste several" if several else "paste",
     )
 
 

@@ -93,7 +93,8 @@ def linear_axis(title: str, low: float, high: float, unit: str, steps: float = 3
 
 def tick_text(value: float, unit: str) -> str:
     if unit in ("%", "+%"):
-        return f"{value * 100:{'+' * (unit == '+%')},g}%".replace("-", "\u2212")
+        sign = "+" if unit == "+%" else ""
+        return f"{value * 100:{sign},g}%".replace("-", "\u2212")
     if unit == "$":
         return f"{value:,.15g}" if value >= 1000 else f"{value:g}"
     digits, space, suffix = scaled(value, unit).partition(" ")

@@ -15,7 +15,7 @@ _FILL = 0.84
 
 def timeline(strips: Strips, start_s: float, end_s: float, chosen: int | None, origin: str) -> Figure:
     """The ``chosen`` kernel's launches get a lane of their own, on top."""
-    lanes = ["chosen"] * (chosen is not None and bool(strips.lanes)) + strips.lanes
+    lanes = ["chosen", *strips.lanes] if chosen is not None and strips.lanes else strips.lanes
     marks = strips.marks(start_s, end_s)
     traces = _bars(marks, len(strips.lanes) - 1, origin, dimmed=chosen is not None)
     if len(lanes) > len(strips.lanes):

@@ -103,7 +103,7 @@ class ComparePage(Page):
         record = _change_record(change, "predicted" if origin == "predicted" else "derived")
         record["origins"] |= {"before": old, "after": new}
         record |= {"before": change.before, "after": change.after}
-        per = _PER[self._diff.per] * (self._diff.per != "run")
+        per = "" if self._diff.per == "run" else _PER[self._diff.per]
         return [
             tile(f"{label} before", record, "before", unit, per),
             tile(f"{label} after", record, "after", unit, per),

@@ -75,7 +75,7 @@ class ForecastPage(Page):
 
     @cached_property
     def _gpus(self) -> list[Gpu]:
-        return inline_gpus(self.address.texts("gpu", _GPUS))[0]
+        return inline_gpus(self.address.texts("gpu", _GPUS))
 
     @property
     def _swept(self) -> str | None:
@@ -148,7 +148,7 @@ class ForecastPage(Page):
         drawn = [key for key in self._figures if any(record[key] is not None for record in self._records)]
         plots = [card(self._figures[key][0], self._plot(key)) for key in drawn]
         return [
-            html.Div(plots, className=f"multiples of-{len(plots)} {'sweep' * bool(self._swept)}") if plots else None,
+            html.Div(plots, className=f"multiples of-{len(plots)} {'sweep' if self._swept else ''}") if plots else None,
             notes(answer.warnings),
             card("Forecasts, with 90% intervals", self.slot("table")),
         ]
@@ -172,5 +172,7 @@ def _whole_numbers(text: str) -> list[int]:
 def _remarks(_: int, record: Record) -> Child:
     if record["infeasible"]:
         return f"Infeasible. {record['infeasible']}"
-    said = ["Extrapolated."] * record["extrapolated"]
-    return " ".join(said + [f"Uses the calibration {record['calibration']}."] * bool(record["calibration"]))
+    said = ["Extrapolated."] if record["extrapolated"] else []
+    if record["calibration"]:
+        said.append(f"Uses the calibration {record['calibration']}.")
+    return " ".join(said)

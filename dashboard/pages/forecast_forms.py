@@ -160,7 +160,7 @@ class RunForm(Form):
         if not (names := self.address.texts("run")):
             return None
         run, card = self.shelf.open(names[0]), self.address.text("measured_on")
-        return RunQuestion.of(run.report.run, run.name, inline_gpus(card)[0][0]) if card else run.question
+        return RunQuestion.of(run.report.run, run.name, inline_gpus(card)[0]) if card else run.question
 
 
 FORMS: dict[str, type[Form]] = {"op": OpForm, "llm": LlmForm, "run": RunForm}

@@ -73,7 +73,7 @@ class RankPage(Page):
 
     @cached_property
     def _ranking(self) -> Ranking:
-        gpu = inline_gpus(self.address.text("gpu", _GPU))[0][0]
+        gpu = inline_gpus(self.address.text("gpu", _GPU))[0]
         return pasted_ranking(self.address.text("candidates"), gpu, self.address.text("history"), self._objective)
 
     @property

@@ -74,7 +74,7 @@ def _link(_: int, record: Record) -> Child:
 
 
 def _origin(_: int, record: Record) -> Child:
-    text = record["origin"] + ", incomplete" * (not record["complete"])
+    text = record["origin"] if record["complete"] else f"{record['origin']}, incomplete"
     return html.Span(text, className=f"number {record['origin']}")
 
 

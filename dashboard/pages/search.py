@@ -44,7 +44,7 @@ class SearchPage(Page):
 
     def parts(self) -> dict[str, Part]:
         # A ranking costs a model's fit, so it is drawn only when asked for.
-        live = ["version"] * (self.address.choice("view", _VIEWS) == "measurements")
+        live = ["version"] if self.address.choice("view", _VIEWS) == "measurements" else []
         return {
             "progress": Part(self._progress, ["version"]),
             "views": Part(lambda: tabs(self.address, "view", _VIEWS, "sort", "page"), ["view"]),

@@ -14,7 +14,7 @@ from scipy.special import pdtr
 
 from perfscope.analysis.spans import Floats
 from perfscope.core.estimate import Estimate
-from perfscope.models.serving.forecast import LlmForecast
+from perfscope.models.forecast import Forecast
 
 MOST_LOAD = 0.95
 """The share of its throughput that a server may be asked for. Nearer 1, its queue takes hours to settle."""
@@ -110,11 +110,12 @@ class Replica:
     output_tokens: int
 
     @staticmethod
-    def of(forecasts: Sequence[LlmForecast]) -> "Replica":
+    def of(forecasts: Sequence[Forecast]) -> "Replica":
         """From forecasts of a full server at several batch sizes, one of them 1."""
-        by_size = {one.running_requests: one for one in reversed(forecasts)}
+        # Of the batches that run the same number at once, the smallest.
+        by_size = {one.serving.running_requests: (one, one.serving) for one in reversed(forecasts) if one.serving}
         sizes = sorted(by_size)
-        at_sizes = [by_size[size] for size in sizes]
+        at_sizes, served = zip(*(by_size[size] for size in sizes), strict=True)
         running = np.arange(1, sizes[-1] + 1)
 
         def curve(estimates: list[Estimate | None]) -> Floats:
@@ -122,17 +123,14 @@ class Replica:
 
         times_s = [one.time_s for one in at_sizes if one.time_s]
         # By Little's law, how long a request runs.
-        stay_s = [
-            time_s.value * one.running_requests / one.workload.batch
-            for time_s, one in zip(times_s, at_sizes, strict=True)
-        ]
+        stay_s = [time_s.value * one.running_requests / one.batch for time_s, one in zip(times_s, served, strict=True)]
         return Replica(
             per_s=running / np.interp(running, sizes, stay_s),
-            ttft_s=curve([one.ttft_s for one in at_sizes]),
-            itl_s=np.nan_to_num(curve([one.itl_s for one in at_sizes])),
+            ttft_s=curve([one.ttft_s for one in served]),
+            itl_s=np.nan_to_num(curve([one.itl_s for one in served])),
             power_w=curve([one.power_w for one in at_sizes]),
             doubt=max(times_s, key=lambda time_s: time_s.high / time_s.value),
-            output_tokens=at_sizes[0].workload.output_tokens,
+            output_tokens=served[0].output_tokens,
         )
 
     @property

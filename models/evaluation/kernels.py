@@ -48,7 +48,7 @@ def suite(quick: bool) -> list[Score]:
 
 
 def analysed(cases: Sequence[Case]) -> list[Analysed]:
-    machines = [Machine.of(find_gpus(case.gpu)[0][0]) for case in cases]
+    machines = [Machine.of(find_gpus(case.gpu)[0]) for case in cases]
     jobs = [Job(case.launch, machine.target) for case, machine in zip(cases, machines, strict=True)]
     results, done = analyse_all(jobs)(), []
     for case, machine, result in zip(cases, machines, results, strict=True):

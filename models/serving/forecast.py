@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,8 @@ import pandas as pd
 from perfscope.analysis.units import counted, quantity
 from perfscope.core.estimate import Estimate
 from perfscope.core.gpu import Gpu
+from perfscope.models.forecast import NO_POWER, Forecast, estimate_columns
+from perfscope.models.forecast_parts import ServedModel, Serving
 from perfscope.models.forecaster import Forecaster
 from perfscope.models.serving import memory
 from perfscope.models.serving.constants import ServingModel
@@ -21,47 +23,16 @@ from perfscope.models.serving.schedule import PassSchedule, schedule_of
 from perfscope.models.serving.totals import Totals, totals_of
 from perfscope.models.serving.workload import Workload
 
-
-@dataclass(frozen=True, kw_only=True)
-class LlmForecast:
-    """The estimates are ``None`` if the workload is infeasible, and those of power if the card states no limit."""
-
-    workload: Workload
-    """With the types that it runs in on this card."""
-    memory_bytes: float
-    """On each GPU, with the whole batch in the cache."""
-    weight_bytes: float
-    cache_bytes: float
-    running_requests: int = 0
-    """How many run at once. It is less than the batch if the cache cannot hold them all, and the rest wait."""
-    time_s: Estimate | None = None
-    """For ``batch`` requests."""
-    ttft_s: Estimate | None = None
-    """In a batch, until every request has its first token. In a server, for one new request, without any queue."""
-    itl_s: Estimate | None = None
-    """The mean time between a request's tokens; ``None`` if it has only one."""
-    median_itl_s: Estimate | None = None
-    tokens_per_s: Estimate | None = None
-    """Output tokens of all requests."""
-    power_w: Estimate | None = None
-    """Of each GPU."""
-    energy_j: Estimate | None = None
-    """Of all GPUs."""
-    energy_per_token_j: Estimate | None = None
-    host_share: float | None = None
-    """The share of the time in which the GPUs wait for the host."""
-    infeasible: str | None = None
-    extrapolation: str | None = None
-    warnings: tuple[str, ...] = ()
+_ESTIMATES = ("time_s", "power_w", "energy_j", "ttft_s", "itl_s", "median_itl_s", "tokens_per_s", "energy_per_token_j")
 
 
-def forecast_llms(workloads: Sequence[Workload], forecaster: Forecaster) -> list[LlmForecast]:
-    """A forecast for each workload, in order. Many cost little more than one."""
+def forecast_llms(workloads: Sequence[Workload], card: Forecaster) -> list[Forecast]:
+    """A forecast for each workload, in order, with the cautions about that workload. Many cost little more than one."""
     model = ServingModel.installed()
-    plans = [ServingPlan.of(workload, forecaster.gpu) for workload in workloads]
+    plans = [ServingPlan.of(workload, card.gpu) for workload in workloads]
     feasible = [plan for plan in plans if plan.infeasible is None]
-    timed = iter(_timed(feasible, forecaster, model) if feasible else ())
-    return [plan.forecast() if plan.infeasible else next(timed) for plan in plans]
+    timings = iter(_timings(feasible, card, model) if feasible else ())
+    return [_forecast(plan, _Timing() if plan.infeasible else next(timings), card) for plan in plans]
 
 
 @dataclass(frozen=True)
@@ -80,21 +51,86 @@ class ServingPlan:
         schedule = schedule_of(workload, math.inf if infeasible else memory.cache_room_bytes(workload, gpu))
         return ServingPlan(workload, schedule, infeasible, (*notes, *_cautions(workload, schedule, gpu)))
 
-    def forecast(self) -> LlmForecast:
-        """What is known without the operator models."""
-        weights = memory.weight_bytes(self.workload)
-        return LlmForecast(
-            workload=self.workload,
-            memory_bytes=weights + self.schedule.cache_bytes + memory.working_bytes(self.workload),
-            weight_bytes=weights,
-            cache_bytes=self.schedule.cache_bytes,
-            running_requests=0 if self.infeasible else self.schedule.running,
-            infeasible=self.infeasible,
-            warnings=self.warnings,
-        )
+
+@dataclass(frozen=True)
+class _Timing:
+    """What the operator models add to a plan. It is empty for one that is infeasible."""
+
+    estimates: dict[str, Estimate | None] = field(default_factory=dict)
+    """By the names in `_ESTIMATES`."""
+    host_share: float | None = None
+    extrapolation: str | None = None
 
 
-def _timed(plans: Sequence[ServingPlan], forecaster: Forecaster, model: ServingModel) -> Iterator[LlmForecast]:
+def _forecast(plan: ServingPlan, timing: _Timing, card: Forecaster) -> Forecast:
+    time_s, power_w, energy_j = map(timing.estimates.get, ("time_s", "power_w", "energy_j"))
+    unknown = [key for key in _ESTIMATES if timing.estimates.get(key) is None]
+    missing = {
+        key: plan.infeasible or ("There is only one output token." if "itl" in key else NO_POWER) for key in unknown
+    }
+    serving, extrapolated = _serving(plan, timing), timing.extrapolation is not None
+    only_op = {
+        "op": "llm",
+        "name": None,
+        "count": 1,
+        "backward": False,
+        **estimate_columns(time_s, power_w, energy_j),
+        "extrapolated": extrapolated,
+        "extrapolation": timing.extrapolation,
+        "infeasible": plan.infeasible,
+        "missing": missing,
+        "bound": None,
+        "serving": serving,
+    }
+    return Forecast.on(
+        card,
+        time_s=time_s,
+        power_w=power_w,
+        energy_j=energy_j,
+        extrapolated=extrapolated,
+        infeasible=plan.infeasible,
+        why_missing=missing,
+        serving=serving,
+        ops=pd.DataFrame([only_op]),
+        cautions=list(plan.warnings),
+    )
+
+
+def _serving(plan: ServingPlan, timing: _Timing) -> Serving:
+    workload, model, schedule = plan.workload, plan.workload.model, plan.schedule
+    weight_bytes = memory.weight_bytes(workload)
+    return Serving(
+        model=ServedModel(
+            name=model.name,
+            model_type=model.model_type,
+            parameters=model.parameters,
+            active_parameters=model.active_parameters,
+        ),
+        batch=workload.batch,
+        input_tokens=workload.input_tokens,
+        output_tokens=workload.output_tokens,
+        tensor_parallel=workload.tensor_parallel,
+        load=workload.load,
+        top_p=workload.top_p,
+        dtype=workload.wide_type,
+        quantization=model.quantisation.name if model.quantisation else None,
+        kv_dtype=workload.cache_type,
+        engine=workload.engine.name,
+        timing="eager" if workload.eager else "device",
+        ttft_s=timing.estimates.get("ttft_s"),
+        itl_s=timing.estimates.get("itl_s"),
+        median_itl_s=timing.estimates.get("median_itl_s"),
+        tokens_per_s=timing.estimates.get("tokens_per_s"),
+        energy_per_token_j=timing.estimates.get("energy_per_token_j"),
+        memory_bytes=weight_bytes + schedule.cache_bytes + memory.working_bytes(workload),
+        weight_bytes=weight_bytes,
+        cache_bytes=schedule.cache_bytes,
+        running_requests=0 if plan.infeasible else schedule.running,
+        host_share=timing.host_share,
+    )
+
+
+def _timings(plans: Sequence[ServingPlan], forecaster: Forecaster, model: ServingModel) -> Iterator[_Timing]:
     table = forecast_passes([(plan.workload, plan.schedule.steps) for plan in plans], forecaster)
     passes = {name: column.to_numpy() for name, column in table.items()}
     costs = costs_of(passes, model.constants)
@@ -105,29 +141,23 @@ def _timed(plans: Sequence[ServingPlan], forecaster: Forecaster, model: ServingM
         extrapolation = operator_reasons.get(number)
         if plan.workload.unmeasured:
             extrapolation = f"no measurement of serving covers {plan.workload.unmeasured}"
-        yield replace(_with_estimates(plan, figures), extrapolation=extrapolation)
+        yield _Timing(_estimates(plan.workload, figures), figures["host_share"][0], extrapolation)
 
 
-def _with_estimates(plan: ServingPlan, figures: dict[str, list[float]]) -> LlmForecast:
+def _estimates(workload: Workload, figures: dict[str, list[float]]) -> dict[str, Estimate | None]:
     """Each figure is a value with its low and high ends."""
-    workload, time_s, power_w = plan.workload, np.array(figures["time_s"]), np.array(figures["power_w"])
+    time_s, power_w = np.array(figures["time_s"]), np.array(figures["power_w"])
     tokens = workload.batch * workload.output_tokens
     value_s, low_s, high_s = time_s
     # Errors of time and of power are taken as independent.
     margins = np.hypot(np.log(time_s / time_s[0]), np.log(power_w / power_w[0])) * [0, -1, 1]
     energy_j = workload.tensor_parallel * power_w[0] * time_s[0] * np.exp(margins)
-    return replace(
-        plan.forecast(),
-        time_s=_estimate(time_s),
-        ttft_s=_estimate(figures["ttft_s"]),
-        itl_s=_estimate(figures["itl_s"]),
-        median_itl_s=_estimate(figures["median_itl_s"]),
-        tokens_per_s=_estimate((tokens / value_s, tokens / high_s, tokens / low_s)),
-        power_w=_estimate(power_w),
-        energy_j=_estimate(energy_j),
-        energy_per_token_j=_estimate(energy_j / tokens),
-        host_share=figures["host_share"][0],
-    )
+    return {
+        **{name: _estimate(figures[name]) for name in ("time_s", "power_w", "ttft_s", "itl_s", "median_itl_s")},
+        "tokens_per_s": _estimate((tokens / value_s, tokens / high_s, tokens / low_s)),
+        "energy_j": _estimate(energy_j),
+        "energy_per_token_j": _estimate(energy_j / tokens),
+    }
 
 
 def _estimate(ends: Iterable[float]) -> Estimate | None:

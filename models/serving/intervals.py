@@ -7,8 +7,6 @@ from perfscope.models.serving.constants import Margins
 from perfscope.models.serving.overheads import PassCosts, Passes, prompt_likeness
 from perfscope.models.serving.totals import Totals, totals_of
 
-_SHARED_OPERATOR_ERROR = 0.5
-"""How much of the operators' own margins is left in a sum of many."""
 _ASSUMED_HOST_MARGIN = 0.42
 """Of a host's time that no run has measured."""
 _UNMEASURED_MARGIN = 0.2
@@ -38,9 +36,8 @@ def ends_of(passes: Passes, costs: PassCosts, margins: Margins) -> tuple[Totals,
 def _two_sided_time_margin(passes: Passes, costs: PassCosts, margins: Margins, assumed_host: Floats) -> Floats:
     """From the errors that could make a pass either faster or slower than forecast."""
     engine = margins.decode + prompt_likeness(passes) * (margins.prompt - margins.decode)
-    operators = _SHARED_OPERATOR_ERROR * passes["operator_margin"]
     traffic = margins.traffic * passes["server"]
-    gpu = (1 - costs.waiting) * _in_quadrature(engine, operators, traffic)
+    gpu = (1 - costs.waiting) * _in_quadrature(engine, passes["operator_margin"], traffic)
     host = margins.host * costs.waiting
     crowding = margins.crowding * passes["streams"] / (passes["streams"] + _MANY_STREAMS)
     unmeasured = _UNMEASURED_MARGIN * passes["unmeasured"]

@@ -1,5 +1,6 @@
 """The operator models' times and energies of forward passes, before any constant of an engine comes in."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,7 +9,8 @@ import pandas as pd
 from perfscope.core.gpu import Gpu
 from perfscope.core.op_table import ops_table
 from perfscope.core.ops import Elementwise
-from perfscope.models.forecaster import Forecaster
+from perfscope.core.sums import sum_estimates
+from perfscope.models.forecaster import TIME, Forecaster
 from perfscope.models.serving.operators import ROLES, operators_of
 from perfscope.models.serving.schedule import ForwardPass
 from perfscope.models.serving.workload import Workload
@@ -35,7 +37,6 @@ def forecast_passes(
         return np.bincount(step, values * count, len(passes))
 
     active_j = np.maximum(forecasts.power_w.to_numpy() - idle_w, 0) * time_s
-    margins = np.log(forecasts.time_high_s / forecasts.time_low_s).to_numpy() / 2
     described = [
         {
             "workload": number,
@@ -51,13 +52,27 @@ def forecast_passes(
         **{f"{name}_s": total(time_s * (role == name)) for name in ROLES},
         **{f"{name}_j": total(active_j * (role == name)) for name in ROLES},
         widened_j=total(active_j * ops.widened.to_numpy(bool)),
-        operator_margin=total(time_s * margins) / total(time_s),
+        operator_margin=_operator_margins(forecasts, count, step),
         extrapolated_share=total(time_s * forecasts.extrapolated.to_numpy()) / total(time_s),
         extrapolation=_main_reasons(forecasts.extrapolation.to_numpy(object), step, time_s * count, len(passes)),
         idle_w=idle_w,
         starved=_power_shortfall(forecaster.gpu),
         limit_w=min(forecaster.gpu.power_limit_w or np.nan, forecaster.setting.power_limit_w or np.inf),
     )
+
+
+def _operator_margins(forecasts: pd.DataFrame, count: np.ndarray, step: np.ndarray) -> list[float]:
+    """For each pass, half the width in logarithms of the interval of its operators' total time.
+
+    A row stands for the same op in every layer, so each row is one kind in `sum_estimates`.
+    """
+    times_s = forecasts[list(TIME)].to_numpy() * count[:, None]
+    pass_starts = np.flatnonzero(np.diff(step)) + 1
+    totals = (
+        sum_estimates(values, lows, highs, np.arange(len(values)))
+        for values, lows, highs in np.split(times_s.T, pass_starts, axis=1)
+    )
+    return [math.log(total.high / total.low) / 2 for total in totals]
 
 
 def _power_shortfall(gpu: Gpu) -> float:

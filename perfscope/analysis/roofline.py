@@ -7,9 +7,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from perfscope.analysis.codes import NO_CODE, by_code
+from perfscope.analysis.forecast_sums import interval_ends_by_group
 from perfscope.analysis.launches import lookup
 from perfscope.analysis.names import family, short_name
-from perfscope.analysis.provenance import INTERVAL_ENDS
 from perfscope.analysis.spans import Floats
 from perfscope.core.architectures import is_amd
 from perfscope.core.gpu import PRECISIONS, Gpu
@@ -115,7 +115,8 @@ def _roofline_columns(run: Run, launches: pd.DataFrame, groups: _Groups) -> pd.D
         "flops_counted": groups.total(launches.flops_counted) > 0,
         "bytes_counted": groups.total(launches.bytes_counted) > 0,
     }
-    columns |= {end: groups.total_if_any_known(launches[end]) for end in INTERVAL_ENDS if end in launches}
+    if "time_low_s" in launches:
+        columns |= interval_ends_by_group(run, launches, groups.member)
     least_s = np.fmax(compute_s, memory_s)
     roof = _ratio(groups.total(least_s, has_roof), groups.total(time_s, has_roof))
     compute_bound = groups.total(least_s, has_roof & (compute_s > memory_s)) > groups.total(least_s, has_roof) / 2

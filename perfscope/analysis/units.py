@@ -2,6 +2,7 @@
 
 import math
 
+_NEGLIGIBLE = 1e-12
 _SMALL = ((1.0, ""), (1e-3, "m"), (1e-6, "u"), (1e-9, "n"))
 _LARGE = ((1e18, "E"), (1e15, "P"), (1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"))
 
@@ -10,13 +11,21 @@ def quantity(value: float | None, unit: str) -> str:
     """Three significant digits with an SI prefix, like ``12.3 ms``; a dash for unknown."""
     if value is None or not math.isfinite(value):
         return "-"
-    if abs(value) < 1e-12 or (unit in ("B", "FLOP") and 0 < value < 100 and value == int(value)):
+    if abs(value) < _NEGLIGIBLE or (unit in ("B", "FLOP") and 0 < value < 100 and value == int(value)):
         return f"{abs(value):.0f} {unit}"
     rounded = float(f"{value:.3g}")
-    prefixes = _SMALL if unit in ("s", "W") else _LARGE + _SMALL
-    scale, prefix = next((step for step in prefixes if abs(rounded) >= step[0]), prefixes[-1])
+    scale, prefix = si_prefix(value, unit)
     scaled = rounded / scale
     return f"{scaled:,.{_decimals(scaled)}f} {prefix}{unit}"
+
+
+def si_prefix(value: float, unit: str) -> tuple[float, str]:
+    """The multiple of the unit in which `quantity` writes this value, and its prefix."""
+    if abs(value) < _NEGLIGIBLE:
+        return 1.0, ""
+    rounded = abs(float(f"{value:.3g}"))
+    prefixes = _SMALL if unit in ("s", "W") else _LARGE + _SMALL
+    return next(((scale, prefix) for scale, prefix in prefixes if rounded >= scale), prefixes[-1])
 
 
 def _decimals(value: float) -> int:

@@ -58,13 +58,17 @@ def choose(
     from perfscope.workflows.forecasting.llm import LlmWorkload
 
     is_llm = what[0] == "llm"
-    if len(what) != 1 + is_llm:
+    if len(what) != (2 if is_llm else 1):
         raise InputError("Give one RUN, or llm and one MODEL. See `perfscope choose --help`.")
     lengths = {"input_tokens": input_tokens, "output_tokens": output_tokens}
     fields = {"engine": engine, "dtype": dtype, "quantization": quantization, "kv_dtype": kv_dtype, **lengths}
     fields = {key: value for key, value in (fields | {"tensor_parallel": tensor_parallel}).items() if value is not None}
-    if odd := ["from"] * bool(measured_on) if is_llm else [*fields, *["mix"] * bool(mix)]:
-        raise InputError(f"--{odd[0].replace('_', '-')} is not for {'an LLM' if is_llm else 'a run'}. Leave it out.")
+    llm_options = [*fields, "mix"] if mix else list(fields)
+    run_options = ["from"] if measured_on else []
+    if misplaced := run_options if is_llm else llm_options:
+        raise InputError(
+            f"--{misplaced[0].replace('_', '-')} is not for {'an LLM' if is_llm else 'a run'}. Leave it out."
+        )
     if mix and fields.keys() & lengths:
         raise InputError("--mix gives the lengths. Leave out --input-tokens and --output-tokens.")
     request = Request.of(

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from perfscope.cli.output import JsonFlag, print_json, printable, say
+from perfscope.cli.output import JsonFlag, print_json, printable
 
 _PEAKS = ("fp64", "fp32", "tf32_tc", "fp16_tc", "fp8_tc")
 
@@ -18,15 +18,12 @@ def gpus(
     """List the GPU catalogue, or show the named GPUs."""
     import msgspec
 
-    from perfscope.core.catalogue import catalogue, find_gpu, name_note
+    from perfscope.core.catalogue import catalogue, find_gpu
 
     cards = [find_gpu(name) for name in names] if names else catalogue()
-    notes = [note for name, card in zip(names or (), cards, strict=False) if (note := name_note(name, card))]
     if as_json:
-        print_json({"gpus": msgspec.to_builtins(cards)}, notes)
+        print_json({"gpus": msgspec.to_builtins(cards)})
         return
-    for note in notes:
-        say(note)
     print(f"{'':46}{'dense peak, TFLOP/s':>30}")
     print(
         f"{'id':<20}{'CC':>5}{'SMs':>5}{'GB':>5}{'GB/s':>6}{'W':>5}" + "".join(f"{p[:4].strip('_'):>6}" for p in _PEAKS)

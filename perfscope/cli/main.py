@@ -52,7 +52,7 @@ app = typer.Typer(
 app.command("profile")(profile.profile)
 app.command("report")(report.report)
 app.command("diff")(diff.diff)
-app.command(predict_forms.OPS)(predict.predict)
+app.command(predict_forms.OPS, cls=predict.PredictCommand)(predict.predict)
 app.command(predict_forms.LLM, hidden=True)(predict_llm.predict_llm)
 app.command(predict_forms.RUN, hidden=True)(predict_run.predict_run)
 app.command(predict_forms.KERNEL, hidden=True)(predict_kernel.predict_kernel)

@@ -1,14 +1,26 @@
 """``perfscope predict``."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from perfscope.cli.output import JsonFlag, print_json
 from perfscope.cli.report import terminal_width
 
 if TYPE_CHECKING:
     from perfscope.models.forecast import Prediction
+
+
+class PredictCommand(TyperCommand):
+    def format_help_text(self, ctx: Any, formatter: Any) -> None:
+        """Adds the sizes that each kind of op takes, which are loaded only when help is asked for."""
+        from perfscope.views.op_forms import command_line_forms
+
+        super().format_help_text(ctx, formatter)
+        with formatter.section("Ops and their sizes"):
+            for form in command_line_forms():
+                formatter.write_text(form)
 
 
 def predict(
@@ -40,13 +52,6 @@ def predict(
     perfscope predict RUN --gpu a100,b200      (add --help for its options)
     perfscope predict llm MODEL --gpu h100     (the same)
     perfscope predict kernel FILE.cu ...       (the same)
-
-    \b
-    matmul M N K                  conv2d BATCH IN OUT SIZE KERNEL
-    elementwise ELEMENTS          attention BATCH Q_LEN KV_LEN HEADS HEAD_DIM
-    copy BYTES                    moe TOKENS HIDDEN INTERMEDIATE EXPERTS TOP_K
-    kernel FLOPS BYTES            softmax|layernorm|rmsnorm|reduction ROWS COLS
-    collective KIND ELEMENTS GPUS
     """
     from perfscope.models.forecaster import Setting
     from perfscope.workflows.forecasting.op_list import entries_of_arguments

@@ -9,7 +9,7 @@ from functools import cache
 from importlib.resources import files
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
@@ -70,22 +70,26 @@ def find_gpu(name: str) -> Gpu:
     raise unknown_gpu(name)
 
 
-def find_gpus(choices: GpuChoice | Iterable[GpuChoice]) -> tuple[list[Gpu], list[str]]:
-    """The GPUs meant by one or more choices, in order, and a note for each short form. Names may be comma-separated."""
-    gpus, notes = [], []
-    for choice in [choices] if isinstance(choices, str | PathLike | Gpu | Mapping) else choices:
-        if isinstance(choice, Gpu):
-            gpus.append(choice)
-        elif isinstance(choice, Mapping):
-            gpus.append(_from_keys(choice, "the GPU's specification", "custom"))
-        else:
-            text = os.fspath(choice)
-            for name in [text] if os.path.lexists(text) else filter(None, map(str.strip, text.split(","))):
-                gpus.append(find_gpu(name))
-                notes.append(name_note(name, gpus[-1]))
+def find_gpus(choices: GpuChoice | Iterable[GpuChoice]) -> list[Gpu]:
+    """The GPUs meant by one or more choices, in order. Names may be comma-separated."""
+    is_several = isinstance(choices, Iterable) and not isinstance(choices, str | bytes | Mapping)
+    listed: list[Any] = list(cast(Iterable[Any], choices)) if is_several else [choices]
+    gpus = [gpu for choice in listed for gpu in _gpus_of(choice)]
     if not gpus:
         raise InputError("No GPU is named. Give one or more, like --gpu h100,l4; `perfscope gpus` lists them.")
-    return gpus, [note for note in dict.fromkeys(notes) if note]
+    return gpus
+
+
+def _gpus_of(choice: object) -> list[Gpu]:
+    if isinstance(choice, Gpu):
+        return [choice]
+    if isinstance(choice, Mapping):
+        return [_from_keys(choice, "the GPU's specification", "custom")]
+    if not isinstance(choice, str | PathLike):
+        raise InputError(f'gpu is {choice!r:.80}. Give the name of the card, such as "h100", or a specification.')
+    text = os.fsdecode(choice)
+    names = [text] if os.path.lexists(text) else filter(None, map(str.strip, text.split(",")))
+    return [find_gpu(name) for name in names]
 
 
 def name_note(name: str, gpu: Gpu) -> str | None:

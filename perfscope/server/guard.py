@@ -61,7 +61,8 @@ def _sign_in(request: Request, token: str) -> Response | None:
     cookie = f"perfscope-{(request.scope.get('server') or ('', 0))[1]}"
     if request.method == "GET" and _same(request.query_params.get("token", ""), token):
         query = urlencode([pair for pair in request.query_params.multi_items() if pair[0] != "token"])
-        response = RedirectResponse("/" + quote(request.scope["path"].lstrip("/")) + "?" * bool(query) + query, 303)
+        path = "/" + quote(request.scope["path"].lstrip("/"))
+        response = RedirectResponse(f"{path}?{query}" if query else path, 303)
         response.set_cookie(cookie, proof, httponly=True, samesite="lax", secure=request.scope["scheme"] == "https")
         return response
     scheme, _, given = request.headers.get("authorization", "").partition(" ")

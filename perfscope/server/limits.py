@@ -78,8 +78,13 @@ def check_count(count: int, limit: int, what: str) -> None:
 def _invalid(error: msgspec.ValidationError, form: type[msgspec.Struct]) -> InputError:
     said, _, place = str(error).replace("`", "").partition(" - at $.")
     said = said.removeprefix("Object ").replace("missing", "lacks the")
-    problem = f"{place}: {said[0].lower()}{said[1:]}" if place else f"The request {said}" if said[0].islower() else said
-    fields = f" The fields are {', '.join(form.__struct_fields__)}." * ("unknown field" in said)
+    if place:
+        problem = f"{place}: {said[0].lower()}{said[1:]}"
+    elif said[0].islower():
+        problem = f"The request {said}"
+    else:
+        problem = said
+    fields = f" The fields are {', '.join(form.__struct_fields__)}." if "unknown field" in said else ""
     return InputError(f"{problem[:300]}.{fields} /docs describes the request.")
 
 

@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
@@ -21,6 +21,7 @@ from perfscope.analysis.report import Report, assume_gpu
 from perfscope.core.candidate import Objective
 from perfscope.core.catalogue import find_gpu, name_note
 from perfscope.core.errors import InputError, PerfscopeError
+from perfscope.core.ops import DType
 from perfscope.models.forecaster import Setting
 from perfscope.server.replies import json_text
 from perfscope.surrogate.candidates import read_candidates
@@ -31,6 +32,7 @@ from perfscope.surrogate.llm.spending import spending_json, spending_notes
 from perfscope.views.diff import markdown_diff
 from perfscope.views.forecast.prediction import terminal_prediction
 from perfscope.views.markdown import markdown_report
+from perfscope.views.op_forms import json_forms
 from perfscope.views.rank import terminal_ranking
 from perfscope.workflows.forecasting.move import RunQuestion
 from perfscope.workflows.forecasting.op_list import entries_of, read_entries
@@ -62,12 +64,18 @@ def create_server(forecasters: Sequence[CandidateForecaster] = ()) -> MCPServer:
     for tool in (tools.report, tools.diff, tools.predict, tools.rank):
         server.add_tool(
             _explaining(tool),
-            description=inspect.getdoc(tool),
+            description=_description(tool),
             # A moved run is saved under a new name.
             annotations=ToolAnnotations(read_only_hint=tool != tools.predict, destructive_hint=False),
             structured_output=False,
         )
     return server
+
+
+def _description(tool: Callable[..., str]) -> str:
+    """The tool's docstring, with the types and the kinds of op filled in."""
+    text = inspect.getdoc(tool) or ""
+    return text.replace("DTYPES", " ".join(get_args(DType))).replace("OP_FORMS", "\n".join(json_forms()))
 
 
 class _Server(MCPServer):
@@ -136,16 +144,10 @@ class _Tools:
     ) -> str:
         """Forecast time, power and energy on any GPU, with 90% intervals, for operators, an LLM or a profiled run.
 
-        Each op has "op", "dtype" (fp64 fp32 tf32 fp16 bf16 fp8 int8 fp4), an optional "count", and:
-        matmul: m, n, k, batch?
-        attention: batch, q_len, kv_len, heads, head_dim, kv_heads?, causal?
-        conv2d: batch, in_channels, out_channels, size [h, w], kernel [h, w], stride?, padding?
-        softmax, layernorm, rmsnorm, reduction: rows, cols
-        elementwise: elements, inputs?
-        moe: tokens, hidden, intermediate, experts, top_k
-        kernel (any other): flops, bytes
+        Each op has "op", "dtype" (DTYPES), an optional "count", and:
+        OP_FORMS
         llm: model (a config.json's path or content, or a hub id), batch, input_tokens, output_tokens, tensor_parallel?
-        For CUDA source, use rank.
+        A conv2d's size and kernel are [h, w]. The op "kernel" is any other work. For CUDA source, use rank.
         """
         setting = Setting(clock_mhz=clock_mhz, power_limit_w=power_limit_w)
         if run is not None and ops is None:

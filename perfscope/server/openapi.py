@@ -35,7 +35,7 @@ def operation(route: Route) -> dict[str, Any]:
     responses = {status: {"description": text, **_content(Error)} for status, text in _ERRORS.items()}
     described: dict[str, Any] = {
         "description": inspect.getdoc(route.handler),
-        "parameters": [_ID] * ("{id}" in route.path),
+        "parameters": [_ID] if "{id}" in route.path else [],
         "responses": {str(route.status): _content(route.answer), **responses},
     }
     if route.body and route.method == "GET":

@@ -64,7 +64,7 @@ class Api:
 
     def predict(self, body: bodies.PredictRequest) -> Json:
         """Time, power and energy of ops or an LLM on each GPU, with 90% intervals, as `perfscope predict --json`."""
-        gpus, _ = inline_gpus(body.gpu)
+        gpus = inline_gpus(body.gpu)
         check_count(len(body.ops) * len(gpus), limits.MAX_OP_FORECASTS, "pairs of an op and a GPU")
         llms = sum(op.get("op") == "llm" for op in body.ops)
         check_count(llms * len(gpus), limits.MAX_LLM_FORECASTS, "pairs of an llm and a GPU")
@@ -74,7 +74,7 @@ class Api:
 
     def rank(self, body: bodies.RankRequest) -> Json:
         """Which candidates are worth measuring, as `perfscope rank --json`. Nothing is stored."""
-        gpu, notes = _one_gpu(body.gpu)
+        gpu = _one_gpu(body.gpu)
         candidates, history = _candidates(body.candidates), _history(body)
         ranking = rank(
             candidates,
@@ -86,16 +86,16 @@ class Api:
             measured=outcomes_of(body.measured or {}, body.objective),
         )
         answer = ranking.to_json() | self._spent()
-        return answer | {"ranking": answer["ranking"][: body.top], "warnings": [*notes, *ranking.warnings]}
+        return answer | {"ranking": answer["ranking"][: body.top], "warnings": ranking.warnings}
 
     def create_search(self, body: bodies.CreateRequest) -> Json:
         """Start a search. Give it an `id` to make retries safe: the same request again returns the same search."""
-        gpu, notes = (None, []) if body.gpu is None else _one_gpu(body.gpu)
+        gpu = None if body.gpu is None else _one_gpu(body.gpu)
         candidates, history = _candidates(body.candidates), _history(body)
         search = searches.create_search(
             candidates, gpu, history, name=body.id, objective=body.objective, seed=body.seed
         )
-        return search.summary() | {"warnings": notes}
+        return search.summary() | {"warnings": []}
 
     def list_searches(self) -> Json:
         """The stored searches, last changed first, with those of `perfscope tune`."""
@@ -153,11 +153,11 @@ class Api:
         return spending_json(self._forecasters)
 
 
-def _one_gpu(choice: InlineGpu) -> tuple[Gpu, list[str]]:
-    gpus, notes = inline_gpus(choice)
+def _one_gpu(choice: InlineGpu) -> Gpu:
+    gpus = inline_gpus(choice)
     if len(gpus) > 1:
         raise InputError(f"Candidates are ranked for one GPU, not {len(gpus)}. Send a request for each.")
-    return gpus[0], notes
+    return gpus[0]
 
 
 def _history(body: bodies.RankRequest | bodies.CreateRequest) -> list[HistoryRow]:

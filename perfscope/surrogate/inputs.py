@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from os import PathLike
 from typing import Any
 
 from perfscope.core.candidate import Objective, Outcome
@@ -14,13 +13,11 @@ from perfscope.surrogate.forecaster import CandidateForecaster
 
 
 def target_of(choice: GpuChoice | None) -> tuple[Gpu | None, Callable[[str], bool], list[str]]:
-    """The GPU if it is known, a test of whether a label in the history means it, and any warnings."""
+    """The GPU if it is known, a test of whether a label in the history means it, and a warning if it is unknown."""
     if choice is None:
         return None, lambda label: False, []
-    if not isinstance(choice, Gpu | PathLike | Iterable):
-        raise InputError(f'gpu is {choice!r:.80}. Give the name of the card, such as "h100", or a specification.')
     try:
-        gpus, warnings = find_gpus(choice)
+        gpus = find_gpus(choice)
     except InputError as error:
         if not isinstance(choice, str) or "is not a GPU that perfscope knows" not in str(error):
             raise
@@ -34,7 +31,7 @@ def target_of(choice: GpuChoice | None) -> tuple[Gpu | None, Callable[[str], boo
         named = match_name(label) or match_name(f"rtx {label}")
         return label in (choice, gpu.id, gpu.name) or (named is not None and named.id == gpu.id)
 
-    return gpu, is_this_gpu, warnings
+    return gpu, is_this_gpu, []
 
 
 def forecasters_of(given: Any) -> list[CandidateForecaster]:

@@ -45,8 +45,8 @@ def _question(result: Json, width: int) -> list[str]:
         "", f"Predicted: {what}, {result['requests_per_s']:,g} requests a second, by {result['by']}", width
     )
     if kinds := workload.get("kinds"):
-        shares = [f"{percent(kind['share'])} with " * (len(kinds) > 1) + _lengths(kind) for kind in kinds]
-        lines += paragraph("Tokens", "; ".join(shares), width, _LABEL)
+        shares = [f"{percent(kind['share'])} with {_lengths(kind)}" for kind in kinds]
+        lines += paragraph("Tokens", "; ".join(shares) if len(kinds) > 1 else _lengths(kinds[0]), width, _LABEL)
     limits = ", ".join(f"{_LATENCIES[key]} {quantity(most, 's')}" for key, most in result["limits"].items())
     limits = f"{limits} for {result['percentile'] * 100:g}% of requests" if limits else "only to keep up"
     return lines + paragraph(
@@ -59,13 +59,15 @@ def _lengths(kind: Json) -> str:
 
 
 def _name(option: Json) -> str:
-    return str(
-        option["gpu"] + "*" * option.get("extrapolated", False) + (f" ({option['label']})" if option["label"] else "")
-    )
+    mark = "*" if option.get("extrapolated") else ""
+    label = f" ({option['label']})" if option["label"] else ""
+    return f"{option['gpu']}{mark}{label}"
 
 
 def _money(amount: float | None) -> str:
-    return "-" if amount is None else f"{amount:,.2f}" if amount >= 1 else f"{amount:#.3g}"
+    if amount is None:
+        return "-"
+    return f"{amount:,.2f}" if amount >= 1 else f"{amount:#.3g}"
 
 
 def _value(estimate: Json | None, unit: str) -> str:
@@ -98,8 +100,10 @@ def _table(result: Json, options: Sequence[Json], width: int) -> list[str]:
 def _mix(result: Json, width: int) -> list[str]:
     if not (mix := result["mix"]):
         return paragraph("", "No mix of GPU types meets the limits.", width)
-    cost = f"{_money(mix['cost_per_hour'])} an hour, {_money(mix['cost_per_million_tokens'])} a million tokens, "
-    totals = cost * bool(mix["cost_per_hour"]) + f"{_value(mix['energy_per_token_j'], 'J')} a token"
+    totals = f"{_value(mix['energy_per_token_j'], 'J')} a token"
+    if mix["cost_per_hour"]:
+        per_hour, per_million = _money(mix["cost_per_hour"]), _money(mix["cost_per_million_tokens"])
+        totals = f"{per_hour} an hour, {per_million} a million tokens, {totals}"
     lines = paragraph("", f"The best mix: {totals}", width) + _table(result, mix["pools"], width)
     for pool in mix["pools"]:
         sent = zip(pool["requests_per_s"], result["workload"]["kinds"], strict=True)
@@ -111,12 +115,10 @@ def _mix(result: Json, width: int) -> list[str]:
 def _legend(result: Json, width: int) -> list[str]:
     unit = "output token" if "kinds" in result["workload"] else "request"
     shown = [*result["options"], *(result.get("mix") or {}).get("pools", [])]
-    costs = f" Costs are in {result['currency'] or 'your currency'}, for an hour and for a million {unit}s."
-    return paragraph(
-        "",
-        f"Latencies are for {result['percentile'] * 100:g}% of requests, queueing included."
-        + costs * bool(shown[0]["cost_per_hour"])
-        + f" Energy is the GPUs' for each {unit}, idle time included. --json has the intervals."
-        + " * marks an extrapolation." * any(one.get("extrapolated") for one in shown),
-        width,
-    )
+    said = [f"Latencies are for {result['percentile'] * 100:g}% of requests, queueing included."]
+    if shown[0]["cost_per_hour"]:
+        said.append(f"Costs are in {result['currency'] or 'your currency'}, for an hour and for a million {unit}s.")
+    said.append(f"Energy is the GPUs' for each {unit}, idle time included. --json has the intervals.")
+    if any(one.get("extrapolated") for one in shown):
+        said.append("* marks an extrapolation.")
+    return paragraph("", " ".join(said), width)

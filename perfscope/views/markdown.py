@@ -44,7 +44,9 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
 
 def warning_lines(warnings: Sequence[str], shown: int) -> list[str]:
     lines = [f"- Warning: {text(warning)}" for warning in warnings[:shown]]
-    return lines + [f"- {counted(len(warnings) - shown, 'more warning')} in `--json`"] * (len(warnings) > shown)
+    if len(warnings) > shown:
+        lines.append(f"- {counted(len(warnings) - shown, 'more warning')} in `--json`")
+    return lines
 
 
 def _digest(report: Report, reference: str, view: View, rows: int, items: int) -> str:

@@ -11,17 +11,25 @@ from perfscope.views.layout import WIDTH, fit, paragraph, table
 
 Json = Mapping[str, Any]
 _REASONS_SHOWN = 5
+_SOURCES = {
+    "online": "this GPU's measurements",
+    "source": "the analysis of the source",
+    "operator models": "the operator models",
+    "llm": "the LLM's forecasts",
+}
 
 
 def terminal_ranking(ranking: Json, warnings: Sequence[str] = (), *, top: int = 10, width: int = WIDTH) -> str:
     rows = ranking["ranking"]
     shown = _shown(rows, top)
-    hidden = len(rows) - len(shown)
+    listed = _table(shown, ranking["objective"], width)
+    if hidden := len(rows) - len(shown):
+        listed.append(f"and {hidden:,} more: use --top N or --json")
     blocks = [
         paragraph("", _headline(ranking), width),
-        _table(shown, ranking["objective"], width) + [f"and {hidden:,} more: use --top N or --json"] * bool(hidden),
+        listed,
         _reasons(rows, width),
-        paragraph("Basis", _basis(ranking), width, 6),
+        paragraph("", _evidence(ranking), width),
         [line for warning in warnings for line in paragraph("Note", warning, width, 6)],
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block)
@@ -44,7 +52,7 @@ def _headline(ranking: Json) -> str:
     counts = Counter(map(_decision, ranking["ranking"]))
     words = {"measure": "to measure", "skip": "to skip", "infeasible": "infeasible"}
     parts = [f"{counts[key]:,} {words.get(key, key)}" for key in (*words, "measured", "failed") if counts[key]]
-    done = " More measurements are unlikely to gain 5%." * bool(ranking["should_stop"] and counts["measure"])
+    done = " More measurements are unlikely to gain 5%." if ranking["should_stop"] and counts["measure"] else ""
     return f"{counted(counts.total(), 'candidate')} on {ranking['gpu']}: {', '.join(parts)}.{done}"
 
 
@@ -77,11 +85,20 @@ def _reasons(rows: Sequence[Json], width: int) -> list[str]:
     return lines
 
 
-def _basis(ranking: Json) -> str:
+def _evidence(ranking: Json) -> str:
     rows, weights = ranking["ranking"], ranking["weights"]
     if set(weights) <= {"online"} and not any(row["origin"] for row in rows):
         return "No evidence, so the order means nothing. Add --history, --measured, --llm, or source or an op to each."
-    shares = [f"{name} {percent(share)}" for name, share in sorted(weights.items(), key=lambda item: -item[1]) if share]
+    heaviest_first = sorted(weights.items(), key=lambda item: -item[1])
+    shares = [f"{_in_words(source)} ({percent(share)})" for source, share in heaviest_first if share]
+    sources = f"The ranking rests on {', '.join(shares)}."
     if not any(row["origin"] for row in rows):
-        return f"{', '.join(shares)}. That gives an order but no level: for one, add a few results with --measured."
-    return f"{', '.join(shares)}. Figures are predicted unless the decision says measured."
+        return f"{sources} That gives an order but no figures: for those, add a few results with --measured."
+    return f"{sources} Figures are predicted unless the decision says measured."
+
+
+def _in_words(source: str) -> str:
+    """A key of the ranking's ``weights``. A user's own forecaster keeps its name."""
+    if source.startswith("history: "):
+        return f"earlier results on {source.removeprefix('history: ')}"
+    return _SOURCES.get(source, source)

@@ -29,4 +29,5 @@ def _inert(value: Any) -> Any:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     if not isinstance(value, str):
         return value
-    return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + one_line(value)
+    is_formula = value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{one_line(value)}" if is_formula else one_line(value)

@@ -22,8 +22,8 @@ _ENDINGS = {
 def terminal_tuning(tuning: Json, warnings: Sequence[str] = (), *, width: int = WIDTH) -> str:
     best = tuning["best"]
     entries = _best(best, tuning) if best else [("Best", "None: no candidate worked.")]
-    failed = f", of which {tuning['failed']:,} failed" * bool(tuning["failed"])
-    ending = _ENDINGS[tuning["ended"]] * (tuning["measurements"] < tuning["candidates"])
+    failed = f", of which {tuning['failed']:,} failed" if tuning["failed"] else ""
+    ending = _ENDINGS[tuning["ended"]] if tuning["measurements"] < tuning["candidates"] else ""
     entries.append(
         ("Tried", f"{tuning['measurements']:,} of {counted(tuning['candidates'], 'candidate')}{failed}. {ending}")
     )
@@ -48,7 +48,10 @@ def _best(best: Json, tuning: Json) -> list[tuple[str, str]]:
     costs = [quantity(best[key], unit) for key, unit in (("time_s", "s"), ("energy_j", "J")) if best[key]]
     how = "as recorded" if "replay" in tuning else "measured"
     params = [f"{name}={value}" for name, value in best["params"].items()]
-    names = [best["id"]] * (best["id"] != ",".join(params)) + [" ".join(params)] * bool(params)
+    id_repeats_params = best["id"] == ",".join(params)
+    names = [] if id_repeats_params else [best["id"]]
+    if params:
+        names.append(" ".join(params))
     gain = tuning.get("speedup")
     speedup = f" That is {gain:.3g} times the speed of the candidate {tuning['reference']}." if gain else ""
     return [("Best", ": ".join(names)), ("", f"{' and '.join(costs)} on {tuning['gpu']}, {how}.{speedup}")]

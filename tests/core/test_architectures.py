@@ -11,7 +11,7 @@ FIGURES = {"bw_gbs": 1000, "fp32_tflops": 50, "sm_count": 100, "boost_mhz": 2000
 
 
 def own(**keys):
-    (gpu,), _ = find_gpus(keys)
+    (gpu,) = find_gpus(keys)
     return gpu
 
 

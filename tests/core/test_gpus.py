@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from perfscope import predict
 from perfscope.core.catalogue import catalogue, find_gpu, name_note
 from perfscope.core.describe import DeviceAttributes, describe
 from perfscope.core.errors import InputError
@@ -132,7 +133,7 @@ def test_the_gpus_command():
     assert max(map(len, lines)) <= 80
     listed = perfscope_json("gpus", "h100")
     assert listed["gpus"][0]["id"] == "h100-sxm"
-    assert "h100 means h100-sxm" in listed["warnings"][0]
+    assert listed["warnings"] == []
     assert perfscope("gpus", "nope").returncode == 2
 
 
@@ -169,3 +170,9 @@ def test_a_bare_name_does_not_pick_the_card():
 def test_a_card_that_agrees_with_the_catalogue_stays_that_card():
     card = describe(DeviceAttributes(name="NVIDIA H100 80GB HBM3", sm_count=132, memory_bytes=85_018_279_936))
     assert (card.id, card.source, card.memory_bytes) == ("h100-sxm", "catalogue", 85_018_279_936)
+
+
+@pytest.mark.parametrize("choice", [None, 4090, b"l4", [None], ["l4", 1.5], [["l4"]]])
+def test_a_gpu_of_the_wrong_type_is_refused_in_words(choice):
+    with pytest.raises(InputError, match=r"gpu is .*Give the name of the card"):
+        predict({"op": "softmax", "rows": 8, "cols": 8, "dtype": "fp16"}, choice)

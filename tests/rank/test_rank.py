@@ -18,7 +18,7 @@ def test_with_no_evidence_nothing_is_made_up(candidates):
     result = run_json("rank", candidates, "--gpu", "h100")
     assert {(row["decision"], row["time_s"], row["counters"]) for row in result["ranking"]} == {("measure", None, None)}
     assert (result["schema"], len(result["ranking"])) == (1, len(CONFIGS))
-    assert "h100 means h100-sxm" in result["warnings"][0]
+    assert (result["gpu"], result["warnings"]) == ("h100-sxm", [])
     assert "the order means nothing" in run("rank", candidates, "--gpu", "l4").stdout
 
 

@@ -4,7 +4,7 @@ import csv
 
 import pytest
 
-from perfscope.analysis.report import build_report
+from perfscope.analysis.report import Report
 from perfscope.core.errors import PerfscopeError
 from perfscope.workflows.runs.load import load_reference
 from tests.support import ROOT
@@ -30,7 +30,7 @@ def test_totals_are_as_expected(profiles, row):
             load_reference(profiles / row["file"])
         return
     run = load_reference(profiles / row["file"])
-    totals = build_report(run).to_json()["totals"]
+    totals = Report(run).to_json()["totals"]
     expected = {ours: float(row[theirs]) for theirs, ours in TOTALS.items() if row[theirs]}
     assert {key: totals[key] for key in expected} == pytest.approx(expected, rel=1e-7)
     assert run.info.complete

@@ -2,7 +2,8 @@
 
 from perfscope.core.catalogue import find_gpu
 from perfscope.models.forecaster import Forecaster, Setting
-from perfscope.workflows.forecasting.llm import LlmWorkload, forecast_llms
+from perfscope.models.serving.forecast import forecast_llms
+from perfscope.workflows.forecasting.llm import LlmWorkload
 
 LLAMA_8B = {
     "model_type": "llama",

@@ -18,7 +18,7 @@ H100 = find_gpu("h100-sxm")
 
 
 def values(found, key):
-    return [getattr(one, key).value for one in found]
+    return [getattr(one if hasattr(one, key) else one.serving, key).value for one in found]
 
 
 def rises(numbers):
@@ -36,9 +36,9 @@ def test_a_pass_does_two_flops_for_each_active_weight(config):
 
 def test_memory_by_hand():
     found = forecast(batch=16, input_tokens=1000, output_tokens=24)
-    assert found.weight_bytes == pytest.approx(2 * 8.03e9, rel=1e-3)
-    assert found.cache_bytes == 16 * 1024 * 32 * 2 * 8 * 128 * 2
-    assert found.weight_bytes + found.cache_bytes < found.memory_bytes < 22e9
+    assert found.serving.weight_bytes == pytest.approx(2 * 8.03e9, rel=1e-3)
+    assert found.serving.cache_bytes == 16 * 1024 * 32 * 2 * 8 * 128 * 2
+    assert found.serving.weight_bytes + found.serving.cache_bytes < found.serving.memory_bytes < 22e9
 
 
 @pytest.mark.parametrize(
@@ -79,12 +79,12 @@ def test_a_server_reads_one_prompt_for_each_request(engine, batch):
 def test_the_figures_agree_and_respect_the_hardware(engine):
     found = forecast(batch=8, output_tokens=200, tensor_parallel=2, engine=engine)
     time_s = found.time_s.value
-    assert time_s == pytest.approx(found.ttft_s.value + 199 * found.itl_s.value)
-    assert found.tokens_per_s.value == pytest.approx(1600 / time_s)
+    assert time_s == pytest.approx(found.serving.ttft_s.value + 199 * found.serving.itl_s.value)
+    assert found.serving.tokens_per_s.value == pytest.approx(1600 / time_s)
     assert found.energy_j.value == pytest.approx(2 * found.power_w.value * time_s)
-    assert found.energy_per_token_j.value == pytest.approx(found.energy_j.value / 1600)
-    assert found.itl_s.value > 7.5e9 / H100.dram_bytes_per_s
-    assert found.ttft_s.value > 8 * 1024 * 7e9 / H100.peak("bf16_tc")
+    assert found.serving.energy_per_token_j.value == pytest.approx(found.energy_j.value / 1600)
+    assert found.serving.itl_s.value > 7.5e9 / H100.dram_bytes_per_s
+    assert found.serving.ttft_s.value > 8 * 1024 * 7e9 / H100.peak("bf16_tc")
     assert 60 < found.power_w.low < found.power_w.high <= 1.02 * H100.power_limit_w
 
 
@@ -101,26 +101,26 @@ def test_older_engines_leave_the_gpu_waiting():
     assert rises(values(found, "itl_s"))
     assert rises(values(found, "power_w")[::-1])
     graphs, eager = forecasts({}, {"timing": "eager"})
-    assert eager.itl_s.value > graphs.itl_s.value
+    assert eager.serving.itl_s.value > graphs.serving.itl_s.value
 
 
 def test_narrow_weights_speed_up_decoding_but_only_narrow_arithmetic_speeds_up_prompts():
     wide, fp8, weight_only = forecasts({}, {"dtype": "fp8"}, {"quantization": "awq"}, batch=4, input_tokens=2048)
-    assert weight_only.itl_s.value < fp8.itl_s.value < wide.itl_s.value
-    assert fp8.ttft_s.value < 0.95 * wide.ttft_s.value < weight_only.ttft_s.value
-    assert weight_only.extrapolation
+    assert weight_only.serving.itl_s.value < fp8.serving.itl_s.value < wide.serving.itl_s.value
+    assert fp8.serving.ttft_s.value < 0.95 * wide.serving.ttft_s.value < weight_only.serving.ttft_s.value
+    assert weight_only.extrapolated
 
 
 def test_cards_without_a_type_fall_back_as_engines_do():
-    assert "only the weights" in forecast(gpu="a100-sxm4-80gb", quantization="fp8").warnings[0]
-    assert forecast(gpu="v100-sxm2-32gb").workload.wide_type == "fp16"
+    assert "only the weights" in forecast(gpu="a100-sxm4-80gb", quantization="fp8").cautions[0]
+    assert forecast(gpu="v100-sxm2-32gb").serving.dtype == "fp16"
     assert "no bf16" in forecast(gpu="v100-sxm2-32gb", dtype="bf16").infeasible
 
 
 def test_a_servers_median_gap_leaves_out_the_rare_long_prompt():
     plain, sorting = forecasts({}, {"top_p": True}, batch=32, input_tokens=4000, load="server")
-    assert plain.median_itl_s.value < 0.7 * plain.itl_s.value < plain.ttft_s.value
-    assert sorting.itl_s.value > plain.itl_s.value
+    assert plain.serving.median_itl_s.value < 0.7 * plain.serving.itl_s.value < plain.serving.ttft_s.value
+    assert sorting.serving.itl_s.value > plain.serving.itl_s.value
 
 
 def test_uneven_prompts_cost_more_than_even_ones_and_far_more_when_padded():
@@ -137,7 +137,7 @@ def test_a_power_cap_holds_and_costs_time():
 
 def test_what_is_offered_for_a_model_that_does_not_fit_does_fit():
     found = forecast(model=LLAMA_70B)
-    assert (found.time_s, found.power_w, found.running_requests) == (None, None, 0)
+    assert (found.time_s, found.power_w, found.serving.running_requests) == (None, None, 0)
     assert "across 2 GPUs, or fp8 weights" in found.infeasible
     assert all(one.time_s for one in forecasts({"tensor_parallel": 2}, {"quantization": "fp8"}, model=LLAMA_70B))
     assert "Use 1, 2, 4, 8, 16, 32" in forecast(tensor_parallel=3).infeasible
@@ -147,25 +147,27 @@ def test_a_batch_too_large_for_the_cache_waits_in_an_engine_and_fails_in_pytorch
     fits, turns, plain = forecasts(
         {"batch": 100}, {"batch": 400}, {"batch": 400, "engine": "pytorch"}, input_tokens=4000
     )
-    assert fits.running_requests == 100 <= turns.running_requests < 120
-    assert turns.memory_bytes > memory.USABLE_SHARE * H100.memory_bytes > fits.memory_bytes
+    assert fits.serving.running_requests == 100 <= turns.serving.running_requests < 120
+    assert turns.serving.memory_bytes > memory.USABLE_SHARE * H100.memory_bytes > fits.serving.memory_bytes
     assert turns.time_s.value == pytest.approx(4 * fits.time_s.value, rel=0.15)
-    assert "does not fit" in turns.warnings[0]
+    assert "does not fit" in turns.cautions[0]
     assert "It would fit with a batch of" in plain.infeasible
 
 
 def test_what_a_specification_lacks_is_unknown():
     found = forecast(gpu=msgspec.structs.replace(H100, power_limit_w=None, memory_bytes=None), output_tokens=1)
-    assert (found.power_w, found.energy_j, found.itl_s, found.median_itl_s) == (None,) * 4
-    assert found.time_s == found.ttft_s
-    assert "no memory size" in found.warnings[0]
+    assert (found.power_w, found.energy_j, found.serving.itl_s, found.serving.median_itl_s) == (None,) * 4
+    assert found.time_s == found.serving.ttft_s
+    assert "no memory size" in found.cautions[0]
 
 
 def test_a_forecast_does_not_depend_on_its_neighbours():
     changes = [{"output_tokens": 1}, {"model": LLAMA_70B}, {"model": DEEPSEEK_LITE, "load": "server"}, {"batch": 9}]
     together = forecasts(*changes)
     for change, found in zip(changes[2:], together[2:], strict=True):
-        assert found.median_itl_s.value == pytest.approx(forecast(**change).median_itl_s.value, rel=1e-4)
+        assert found.serving.median_itl_s.value == pytest.approx(
+            forecast(**change).serving.median_itl_s.value, rel=1e-4
+        )
 
 
 @pytest.mark.parametrize(

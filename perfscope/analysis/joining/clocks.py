@@ -72,7 +72,7 @@ def align(log: Part, trace: Run, notes: list[str]) -> Run:
 
     zones = [zone for zone in (_ZONES_S if run.info.clock == "local" else [0]) if overlap_ns(zone) >= 0]
     if not zones:
-        anywhere = " in any time zone" * (run.info.clock == "local")
+        anywhere = " in any time zone" if run.info.clock == "local" else ""
         notes.append(f"{log.name} does not overlap the trace{anywhere}, {_UNMATCHED} Check that they are from one run.")
         return run
     best = max(map(overlap_ns, zones))

@@ -46,7 +46,7 @@ def load_history(history: History) -> tuple[list[HistoryRow], list[str]]:
     for path in dict.fromkeys(Path(expanduser(name)) for name in names):  # noqa: PTH111 (raises for no such user)
         recording = read_recording(path)
         taken = {row.gpu for row in rows} if recording.one_run else set()
-        rows += [_row(record, f" in {path}" * (record.gpu in taken)) for record in recording.records]
+        rows += [_row(record, f" in {path}" if record.gpu in taken else "") for record in recording.records]
         warnings += recording.warnings
     return rows, warnings
 

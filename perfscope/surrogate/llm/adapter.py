@@ -5,17 +5,15 @@ from pathlib import Path
 import msgspec
 
 from perfscope.core.errors import InputError
+from perfscope.core.stored import version_of
 
 FORMAT = 1
 """It covers the bins and the form of the prompt."""
 MANIFEST, WEIGHTS, CONFIG = "perfscope.json", "adapter_model.safetensors", "adapter_config.json"
 
 
-class _Versioned(msgspec.Struct):
+class Manifest(msgspec.Struct):
     format: int
-
-
-class Manifest(_Versioned):
     base: str
     """A model's name on the Hugging Face hub, or its folder."""
     trained_on: frozenset[str]
@@ -25,7 +23,7 @@ class Manifest(_Versioned):
 def read_manifest(folder: Path) -> Manifest:
     try:
         data = (folder / MANIFEST).read_bytes()
-        if (found := msgspec.json.decode(data, type=_Versioned).format) != FORMAT:
+        if (found := version_of(data)) != FORMAT:
             raise InputError(f"{folder} is an adapter of format {found}, and this reads {FORMAT}. Upgrade perfscope.")
         (folder / WEIGHTS).stat()
         (folder / CONFIG).stat()

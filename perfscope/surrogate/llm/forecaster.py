@@ -70,7 +70,9 @@ class LlmForecaster:
             self.spent.seconds += time.monotonic() - started
             self.spent.answered += answered
             self.spent.abstained += len(questions) - answered
-        warnings = [*answers.warnings, *[_TOO_LONG] * (len(fitting) < len(questions))]
+        warnings = list(answers.warnings)
+        if len(fitting) < len(questions):
+            warnings.append(_TOO_LONG)
         return Answers([found.get(place) for place in range(len(questions))], warnings)
 
     def forecast(self, candidates: Sequence[Candidate], evidence: SearchEvidence) -> Opinions:

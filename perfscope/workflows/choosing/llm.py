@@ -13,9 +13,10 @@ from perfscope.collectors.prices import Offer
 from perfscope.core.estimate import Estimate
 from perfscope.models.choosing.mix import MixProblem, cheapest_mix
 from perfscope.models.choosing.queues import Latencies, LatencyLimits, Replica
+from perfscope.models.forecast import Forecast
 from perfscope.models.forecaster import Forecaster
 from perfscope.models.programs.energy import idle_power_w
-from perfscope.models.serving.forecast import LlmForecast, forecast_llms
+from perfscope.models.serving.forecast import forecast_llms
 from perfscope.models.serving.workload import Workload
 from perfscope.workflows.choosing import choose
 from perfscope.workflows.choosing.choose import Json
@@ -28,10 +29,10 @@ _TRICKLE = 1e-9
 
 
 @dataclass(frozen=True)
-class _Server:
+class _Service:
     """One kind of request on one GPU type, at one tensor parallelism."""
 
-    forecasts: Sequence[LlmForecast]
+    forecasts: Sequence[Forecast]
     limits: LatencyLimits
 
     @cached_property
@@ -58,12 +59,12 @@ class _Server:
 
 
 @dataclass(frozen=True)
-class _Pool:
+class _Deployment:
     """One way to use an offer's machines."""
 
     offer: Offer
     parallel: int
-    servers: list[_Server]
+    servers: list[_Service]
     """By kind of request."""
     idle_w: float
 
@@ -103,7 +104,7 @@ class _Pool:
             "batch": max(server.best[0] for server, _ in served),
             "requests_per_s": rates.tolist(),
             "utilization": float(utilization),
-            "extrapolated": any(server.forecasts[0].extrapolation for server, _ in served),
+            "extrapolated": any(server.forecasts[0].extrapolated for server, _ in served),
             **choose.latency_json(limits, worst),
             **choose.cost_json(
                 price and price * gpus, None if np.isnan(power_w[0]) else Estimate(*power_w.tolist()), rate, tokens
@@ -117,14 +118,16 @@ def choose_for_llm(
     """What ``perfscope choose llm --json`` prints, and the warnings. ``parallel`` are the degrees to try."""
     rates, warnings = request.rate * np.array([kind.share for kind in kinds]), list(request.prices.warnings)
     parallel = [degree for degree in parallel if workload.model.splits_across(degree)] or parallel
-    pools: list[_Pool] = []
+    pools: list[_Deployment] = []
     found: list[Json] = []
     for gpu, offers in choose.offers_by_gpu(request):
         forecaster = Forecaster.for_user(gpu, calibrated=request.calibrated)
         servers, idle_w = _servers(workload, kinds, parallel, forecaster, request.limits), idle_power_w(forecaster)
         warnings += _cautions(servers, forecaster)
         for offer in offers:
-            own = [_Pool(offer, n, each, idle_w or math.nan) for n, each in servers.items() if n <= (offer.gpus or n)]
+            own = [
+                _Deployment(offer, n, each, idle_w or math.nan) for n, each in servers.items() if n <= (offer.gpus or n)
+            ]
             found += _options(offer, own, rates, kinds)
             pools += own
     about = {"model": workload.model.name, "engine": workload.engine.name, "kinds": [vars(kind) for kind in kinds]}
@@ -136,7 +139,7 @@ def choose_for_llm(
 
 def _servers(
     workload: Workload, kinds: Sequence[Kind], parallel: Sequence[int], forecaster: Forecaster, limits: LatencyLimits
-) -> dict[int, list[_Server]]:
+) -> dict[int, list[_Service]]:
     lengths = [{"input_tokens": kind.input_tokens, "output_tokens": kind.output_tokens} for kind in kinds]
     workloads = [
         replace(workload, load="server", tensor_parallel=degree, batch=batch, **each)  # type: ignore[arg-type]
@@ -146,24 +149,24 @@ def _servers(
     ]
     forecasts = iter(forecast_llms(workloads, forecaster))
 
-    def server() -> _Server:
+    def server() -> _Service:
         found = [next(forecasts) for _ in _BATCHES]
-        return _Server([one for one in found if not one.infeasible] or found, limits)
+        return _Service([one for one in found if not one.infeasible] or found, limits)
 
     return {degree: [server() for _ in kinds] for degree in parallel}
 
 
-def _cautions(servers: dict[int, list[_Server]], forecaster: Forecaster) -> Iterator[str]:
+def _cautions(servers: dict[int, list[_Service]], forecaster: Forecaster) -> Iterator[str]:
     """Those of a lone request, since the larger batches were only trials."""
     for each in servers.values():
         for alone in (server.forecasts[0] for server in each if server.best[1]):
-            yield from alone.warnings
+            yield from alone.cautions
     yield from forecaster.cautions()
     if forecaster.calibration:
         yield f"{forecaster.gpu.id} uses the calibration {forecaster.calibration.name}."
 
 
-def _options(offer: Offer, pools: Sequence[_Pool], rates: Floats, kinds: Sequence[Kind]) -> list[Json]:
+def _options(offer: Offer, pools: Sequence[_Deployment], rates: Floats, kinds: Sequence[Kind]) -> list[Json]:
     """One for each tensor parallelism that serves all requests; if none does, why the most promising does not."""
     options, reasons = [], [(-1.0, f"A machine has {offer.gpus} GPUs, fewer than the tensor parallelism.")]
     for pool in pools:
@@ -179,7 +182,7 @@ def _options(offer: Offer, pools: Sequence[_Pool], rates: Floats, kinds: Sequenc
     return options or [choose.refusal(offer, max(reasons)[1])]
 
 
-def _mix(pools: Sequence[_Pool], rates: Floats, kinds: Sequence[Kind], request: Request) -> Json | None:
+def _mix(pools: Sequence[_Deployment], rates: Floats, kinds: Sequence[Kind], request: Request) -> Json | None:
     by_cost = request.by == "cost"
     pools = [pool for pool in pools if by_cost or pool.idle_w > 0]
     if not pools:

@@ -95,7 +95,7 @@ def _share(option: str, text: str) -> float:
 
 
 def _offers(path: Path | None, names: Sequence[str]) -> Prices:
-    gpus = find_gpus(names)[0] if names else []
+    gpus = find_gpus(names) if names else []
     if path is None:
         return Prices([Offer(gpu=gpu) for gpu in {gpu.id: gpu for gpu in gpus}.values()], None, [])
     prices = read_prices(path)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from perfscope.core.catalogue import find_gpus, find_in_catalogue, name_note, unknown_gpu
+from perfscope.core.catalogue import find_gpus, find_in_catalogue, unknown_gpu
 from perfscope.core.errors import InputError
 from perfscope.core.gpu import Gpu
 from perfscope.workflows.forecasting.op_list import Entry, entries_of
@@ -12,20 +12,18 @@ MAX_GPUS = 128
 InlineGpu = str | Mapping[str, Any]
 
 
-def inline_gpus(choices: InlineGpu | Iterable[InlineGpu]) -> tuple[list[Gpu], list[str]]:
+def inline_gpus(choices: InlineGpu | Iterable[InlineGpu]) -> list[Gpu]:
     """As `find_gpus`, but text is never a path."""
     found: list[Gpu | Mapping[str, Any]] = []
-    notes = []
     for choice in [choices] if isinstance(choices, str | Mapping) else choices:
         if isinstance(choice, str):
-            for name in filter(None, map(str.strip, choice.split(",", MAX_GPUS)[: MAX_GPUS + 1])):
-                found.append(card := _catalogue_gpu(name))
-                notes.append(name_note(name, card))
+            names = filter(None, map(str.strip, choice.split(",", MAX_GPUS)))
+            found += map(_catalogue_gpu, names)
         else:
             found.append(choice)
         if len(found) > MAX_GPUS:
             raise InputError(f"Over {MAX_GPUS} GPUs are named, the limit. Ask about fewer at a time.")
-    return find_gpus(found)[0], [note for note in dict.fromkeys(notes) if note]
+    return find_gpus(found)
 
 
 def inline_entries(ops: Sequence[Mapping[str, Any]]) -> list[Entry]:

@@ -7,24 +7,21 @@ from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
-import pandas as pd
 
 from perfscope.collectors.model_configs.sources import read_config
 from perfscope.core.errors import InputError
 from perfscope.core.fields import convert
 from perfscope.core.ops import Timing
-from perfscope.models.forecast import NO_POWER, Forecast, estimate_columns
-from perfscope.models.forecast_parts import ServedModel, Serving
+from perfscope.models.forecast import Forecast
 from perfscope.models.forecaster import Forecaster
 from perfscope.models.serving.engines import engine_named
-from perfscope.models.serving.forecast import LlmForecast, forecast_llms
+from perfscope.models.serving.forecast import forecast_llms
 from perfscope.models.serving.hf_config import language_model_of
 from perfscope.models.serving.language_model import LanguageModel
 from perfscope.models.serving.quantisation import scheme_named
 from perfscope.models.serving.workload import Load, WideType, Workload
 from perfscope.workflows.forecasting.question import Question
 
-_ESTIMATES = ("time_s", "power_w", "energy_j", "ttft_s", "itl_s", "median_itl_s", "tokens_per_s", "energy_per_token_j")
 SWEPT_BATCHES = tuple(2**power for power in range(11))
 _NARROW_TYPES = ("fp8", "int8", "fp4")
 
@@ -109,78 +106,22 @@ class LlmQuestion(Question):
         for card in cards:
             found = forecast_llms(workloads, card)
             if self.sweep:
-                found = [one for one in found if one.running_requests == one.workload.batch] or found[:1]
+                found = list(filter(_runs_at_once, found)) or found[:1]
             # One reason for a card is enough, however many batch sizes have their own.
-            reason = next((one.extrapolation for one in found if one.extrapolation), None)
+            reason = next((one.op_forecast(0).extrapolation for one in found if one.extrapolated), None)
             for llm in found:
-                doubt = [f"{card.gpu.id}: extrapolated: {reason.rstrip('.')}."] if reason and llm.extrapolation else []
-                yield Forecast.on(
-                    card,
-                    time_s=llm.time_s,
-                    power_w=llm.power_w,
-                    energy_j=llm.energy_j,
-                    extrapolated=llm.extrapolation is not None,
-                    infeasible=llm.infeasible,
-                    why_missing=_why_missing(llm),
-                    serving=_serving(llm),
-                    ops=pd.DataFrame([llm_row(llm)]),
-                    cautions=[*card.cautions(), *llm.warnings, *doubt],
-                )
+                doubt = [f"{card.gpu.id}: extrapolated: {reason.rstrip('.')}."] if reason and llm.extrapolated else []
+                yield msgspec.structs.replace(llm, cautions=[*card.cautions(), *llm.cautions, *doubt])
 
 
-def llm_row(llm: LlmForecast, name: str | None = None, count: float = 1) -> dict[str, Any]:
-    """Its row of `Forecast.ops`."""
-    return {
-        "op": "llm",
-        "name": name,
-        "count": count,
-        "backward": False,
-        **estimate_columns(llm.time_s, llm.power_w, llm.energy_j),
-        "extrapolated": llm.extrapolation is not None,
-        "extrapolation": llm.extrapolation,
-        "infeasible": llm.infeasible,
-        "missing": _why_missing(llm),
-        "bound": None,
-        "serving": _serving(llm),
-    }
+def llm_row(llm: Forecast, name: str | None, count: float) -> dict[str, Any]:
+    """Its row of `Forecast.ops` when it is an entry in a list of ops."""
+    return {**llm.ops.iloc[0], "name": name, "count": count}
 
 
-def _serving(llm: LlmForecast) -> Serving:
-    workload, model = llm.workload, llm.workload.model
-    return Serving(
-        model=ServedModel(
-            name=model.name,
-            model_type=model.model_type,
-            parameters=model.parameters,
-            active_parameters=model.active_parameters,
-        ),
-        batch=workload.batch,
-        input_tokens=workload.input_tokens,
-        output_tokens=workload.output_tokens,
-        tensor_parallel=workload.tensor_parallel,
-        load=workload.load,
-        top_p=workload.top_p,
-        dtype=workload.wide_type,
-        quantization=model.quantisation.name if model.quantisation else None,
-        kv_dtype=workload.cache_type,
-        engine=workload.engine.name,
-        timing="eager" if workload.eager else "device",
-        ttft_s=llm.ttft_s,
-        itl_s=llm.itl_s,
-        median_itl_s=llm.median_itl_s,
-        tokens_per_s=llm.tokens_per_s,
-        energy_per_token_j=llm.energy_per_token_j,
-        memory_bytes=llm.memory_bytes,
-        weight_bytes=llm.weight_bytes,
-        cache_bytes=llm.cache_bytes,
-        running_requests=llm.running_requests,
-        host_share=llm.host_share,
-    )
-
-
-def _why_missing(llm: LlmForecast) -> dict[str, str]:
-    unknown = [key for key in _ESTIMATES if getattr(llm, key) is None]
-    return {key: llm.infeasible or ("There is only one output token." if "itl" in key else NO_POWER) for key in unknown}
+def _runs_at_once(llm: Forecast) -> bool:
+    """Whether the cache holds the whole batch."""
+    return llm.serving is not None and llm.serving.running_requests == llm.serving.batch
 
 
 def _checked(fields: Mapping[str, Any]) -> LlmFields:

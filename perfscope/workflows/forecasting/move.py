@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 
+from perfscope.analysis.forecast_sums import interval_ends_by_group
 from perfscope.analysis.names import short_name
 from perfscope.analysis.report import Report
 from perfscope.analysis.steps import find_steady_steps
@@ -139,7 +140,7 @@ def move_run(run: Run, forecaster: Forecaster) -> Run:
 
 def _source_card(run: Run, label: str, choice: GpuChoice | None) -> tuple[Gpu, list[str]]:
     if choice is not None:
-        gpus, _ = find_gpus(choice)
+        gpus = find_gpus(choice)
         if len(gpus) != 1:
             raise InputError("--from takes the one card that the run was measured on.")
         return gpus[0], []
@@ -191,7 +192,8 @@ def _by_name(run: Run) -> pd.DataFrame:
     rows = rows.dropna(subset="time_s")
     for weighted_by_time in ("power_low_w", "power_high_w", "extrapolated"):
         rows[weighted_by_time] = rows[weighted_by_time] * rows.time_s
-    sums = rows.groupby(["name", "kind"], observed=True).sum(min_count=1)
+    by_name = rows.groupby(["name", "kind"], observed=True)
+    sums = by_name.sum(min_count=1).assign(**interval_ends_by_group(run, rows, by_name.ngroup()))
     sums = sums.sort_values("time_s", ascending=False).reset_index().astype({"name": object, "kind": object})
     sums["power_w"] = sums.energy_j
     launches, time_s = sums.launches.where(sums.launches > 0), sums.time_s.where(sums.time_s > 0)

@@ -76,7 +76,7 @@ class OpsQuestion(Question):
             serving=None if lone_llm is None else lone_llm.serving,
             ops=ops,
             cautions=[
-                *(warning for llm in llms.values() for warning in llm.warnings),
+                *(warning for llm in llms.values() for warning in llm.cautions),
                 *([] if infeasible else _extrapolation_cautions(ops, card.gpu)),
                 *_thrift_cautions(thrift, card.gpu),
                 *card.cautions(),

@@ -40,8 +40,7 @@ def ask(
     save: Destination | None = None,
 ) -> Prediction:
     """With ``save``, each forecast that comes with a predicted run is stored there."""
-    # Every forecast names its card, so the notes on what a short name means are not needed.
-    gpus, _ = find_gpus(gpu)
+    gpus = find_gpus(gpu)
     answers = question.forecasts([Forecaster.for_user(one, setting, calibrated=calibrated) for one in gpus])
     forecasts = save.store(answers, gpus) if save else list(answers)
     prediction = question.prediction(forecasts)

@@ -55,4 +55,6 @@ def evaluate_llm(
 
 
 def few(count: int) -> list[str]:
-    return [f"With only {counted(count, 'answer')}, chance alone moves these scores a lot. Use more."] * (count < _FEW)
+    if count >= _FEW:
+        return []
+    return [f"With only {counted(count, 'answer')}, chance alone moves these scores a lot. Use more."]

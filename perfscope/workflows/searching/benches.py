@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from perfscope.core.candidate import Candidate, Objective, Outcome
-from perfscope.core.catalogue import match_name, name_note
+from perfscope.core.catalogue import match_name
 from perfscope.core.errors import InputError
 from perfscope.core.gpu import Gpu
 from perfscope.surrogate.forecaster import CandidateForecaster
@@ -145,8 +145,9 @@ def _card_of(table: Table, chosen: str | None) -> tuple[Gpu | str, list[str]]:
     """The table's own word stands, so that its timings are never saved under another GPU."""
     card = card_named(table.gpu)
     if chosen is None:
-        note = name_note(table.gpu, card) if isinstance(card, Gpu) else None
-        return card, [f"The table names no GPU. By its file name, {note}"] if note and not table.names_gpu else []
+        if isinstance(card, Gpu) and not table.names_gpu and card.id != table.gpu:
+            return card, [f"The table names no GPU. By its file name, it is taken for {card.id}."]
+        return card, []
     asked, _, notes = target_of(chosen)
     if table.names_gpu and isinstance(card, Gpu) and asked != card:
         return card, [f"The table was measured on {card.id}, which replaces --gpu {chosen}."]

@@ -65,7 +65,9 @@ class Fleet(Generic[Result]):
         others = Counter(device.model for device in self._devices.values() if device and device.model != self.model)
         notes = [f"{counted(count, 'worker')} with {model} stayed idle." for model, count in others.items()]
         notes += [f"A worker stayed idle: {problem}" for problem in dict.fromkeys(self._problems)]
-        return notes + [f"Workers died under {counted(self._lost, 'job')}. Check their logs."] * bool(self._lost)
+        if self._lost:
+            notes.append(f"Workers died under {counted(self._lost, 'job')}. Check their logs.")
+        return notes
 
     def start(self, key: str, work: Callable[[], Result]) -> None:
         self._jobs[key] = _Job(work)

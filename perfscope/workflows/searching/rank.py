@@ -53,7 +53,7 @@ def rank(
 
     No file is read, except those in ``folders`` that the source includes.
     """
-    card, notes = _card(gpu)
+    card = _card(gpu)
     checked = candidates_of(candidates)
     forecasters = [*built_in_forecasters(checked, folders, search=False), *forecasters]
     surrogate = Surrogate(checked, card, history_of(history), seed, objective=objective, forecasters=forecasters)
@@ -63,7 +63,7 @@ def rank(
     for id, outcome in (measured or {}).items():
         surrogate.tell(id, outcome.time_s, energy_j=outcome.energy_j, failed=outcome.failed)
     rows = surrogate.rank()
-    warnings = list(dict.fromkeys([*notes, *surrogate.warnings]))
+    warnings = list(dict.fromkeys(surrogate.warnings))
     return Ranking(card, objective, rows, surrogate.weights(), surrogate.should_stop(), warnings)
 
 
@@ -78,7 +78,7 @@ def rank_files(
     forecasters: Sequence[CandidateForecaster] = (),
 ) -> Ranking:
     """For the command line, where source may include files from the candidates' folder."""
-    card, notes = _card(gpu)
+    card = _card(gpu)
     candidates = read_candidates(path)
     rows, unread = load_history(history)
     outcomes, unmatched = read_outcomes(measured, candidates, card, objective)
@@ -92,11 +92,11 @@ def rank_files(
         measured=outcomes,
         folders=[path.absolute().parent],
     )
-    return replace(ranking, warnings=[*notes, *unread, *unmatched, *ranking.warnings])
+    return replace(ranking, warnings=[*unread, *unmatched, *ranking.warnings])
 
 
-def _card(gpu: GpuChoice) -> tuple[Gpu, list[str]]:
-    cards, notes = find_gpus([gpu])
+def _card(gpu: GpuChoice) -> Gpu:
+    cards = find_gpus([gpu])
     if len(cards) > 1:
         raise InputError(f"A ranking is for one GPU, and {gpu} names {len(cards)}. Rank for each in turn.")
-    return cards[0], notes
+    return cards[0]
