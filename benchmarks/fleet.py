@@ -17,7 +17,7 @@ from statistics import mean
 from distributed import LocalCluster
 
 from perfscope.workflows.searching.benches import replay_bench
-from perfscope.workflows.searching.tune import Plan, tune
+from perfscope.workflows.searching.tune import TuningPlan, tune
 
 BUDGET, SEEDS = 96, 3
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
@@ -30,7 +30,7 @@ def searches(table: Path, address: str, pace: float, budget: int | None) -> tupl
         os.environ["PERFSCOPE_HOME"] = folder
         for seed in range(SEEDS):
             start = time.perf_counter()
-            result = tune(bench, Plan(seed=seed, budget=budget, stop=budget is None)).summary
+            result = tune(bench, TuningPlan(seed=seed, budget=budget, stop=budget is None)).summary
             rows.append((time.perf_counter() - start, result["measurements"], result["replay"]["above_optimum"]))
     seconds, counts, gaps = map(mean, zip(*rows, strict=True))
     return seconds, counts, gaps

@@ -19,7 +19,7 @@ from scipy.special import ndtr
 from perfscope.surrogate.history import Table, read_table
 from perfscope.surrogate.llm.bins import LOG_EDGES
 from perfscope.surrogate.llm.forecaster import LlmForecaster
-from perfscope.surrogate.llm.question import Answers, Question, Spent
+from perfscope.surrogate.llm.question import Answers, SpeedupQuestion, Spent
 from perfscope.surrogate.replay import is_flat, measurements_to_reach
 
 CLAIMED_SPREAD = 0.15
@@ -36,7 +36,7 @@ class Simulated:
         self._guesses = dict(zip((candidate.id for candidate in table.candidates), guesses, strict=True))
         self.spent = Spent()
 
-    def answer(self, questions: Sequence[Question]) -> Answers:
+    def answer(self, questions: Sequence[SpeedupQuestion]) -> Answers:
         said = np.array([self._guesses[q.evidence.reference.id] - self._guesses[q.candidate.id] for q in questions])
         self.spent.calls += len(questions)
         return Answers(list(np.diff(ndtr((LOG_EDGES - said[:, None]) / CLAIMED_SPREAD), prepend=0.0, append=1.0)))

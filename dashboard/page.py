@@ -15,7 +15,7 @@ from perfscope.workflows.runs.shelf import Shelf
 
 
 @dataclass(frozen=True)
-class Part:
+class PagePart:
     draw: Callable[[], Any]
     """Gives components or, for a graph, its figure."""
     keys: Collection[str] | None = None
@@ -41,14 +41,14 @@ class Page:
     def layout(self) -> Child:
         raise NotImplementedError
 
-    def parts(self) -> dict[str, Part]:
+    def parts(self) -> dict[str, PagePart]:
         return {}
 
     def version(self) -> str:
         """On a page that polls, text that changes when the data does. Parts follow it as the key ``version``."""
         return ""
 
-    def due(self, changed: set[str]) -> dict[str, Part]:
+    def due(self, changed: set[str]) -> dict[str, PagePart]:
         """The parts to draw again."""
         parts = {name: part for name, part in self.parts().items() if part.follows(changed)}
         return {name: part for name, part in parts.items() if part.inside not in parts}

@@ -16,7 +16,7 @@ _PROVENANCE = ("origins", "intervals", "missing")
 
 
 @dataclass(frozen=True)
-class Column:
+class TableColumn:
     key: str
     label: str
     unit: str | None = None
@@ -37,7 +37,7 @@ def _plain_records(frame: pd.DataFrame) -> list[dict[str, Any]]:
 class Sheet:
     name: str
     """Names the downloaded file."""
-    columns: Sequence[Column]
+    columns: Sequence[TableColumn]
     frame: pd.DataFrame
     records: Callable[[pd.DataFrame], list[dict[str, Any]]] = _plain_records
     """Gives some rows of ``frame`` their provenance."""
@@ -46,7 +46,7 @@ class Sheet:
     page_size: int = 15
 
     @staticmethod
-    def of(name: str, columns: Sequence[Column], records: Sequence[Record], page_size: int = 15) -> "Sheet":
+    def of(name: str, columns: Sequence[TableColumn], records: Sequence[Record], page_size: int = 15) -> "Sheet":
         keys = list(dict.fromkeys(key for record in records for key in record)) or [column.key for column in columns]
         return Sheet(name, columns, pd.DataFrame(list(records), columns=keys, dtype=object), page_size=page_size)
 
@@ -91,7 +91,7 @@ class Sheet:
             rows = rows.sort_values(key, ascending=key == order, kind="stable")
         return rows
 
-    def _heading(self, column: Column, address: Address) -> html.Th:
+    def _heading(self, column: TableColumn, address: Address) -> html.Th:
         up, down = column.key, f"-{column.key}"
         first, second = (up, down) if column.unit is None else (down, up)
         order = address.text("sort")
@@ -110,11 +110,11 @@ class Sheet:
         return html.Div(html.Table([html.Thead(html.Tr(headings)), html.Tbody(lines)]), className="table")
 
 
-def _css(column: Column) -> str | None:
+def _css(column: TableColumn) -> str | None:
     return f"{'' if column.unit is None else 'numeric'} {column.css}".strip() or None
 
 
-def _cell(column: Column, row: int, record: Record) -> Child:
+def _cell(column: TableColumn, row: int, record: Record) -> Child:
     if column.cell:
         return column.cell(row, record)
     value, ends = number(record, column.key, column.unit or ""), interval(record, column.key, column.unit or "")

@@ -41,7 +41,8 @@ def scaled(value: Any, unit: str) -> str:
     if unit == "+%":
         return f"{value + 1:,.0f}\u00d7" if value >= 9 else f"{value:+z.1%}".replace("-", "\u2212")
     if unit == "+s":
-        return ("+" if value > 0 else "\u2212" if value else "") + scaled(abs(value), "s")
+        sign = "+" if value > 0 else "\u2212"
+        return (sign if value else "") + scaled(abs(value), "s")
     if unit == "$":
         return f"{value:,.2f}" if value >= 1 else f"{value:#.3g}"
     if unit in ("#", ""):

@@ -116,7 +116,8 @@ class Checks:
                 with _advising("--fixed-shapes skips this check"):
                     self._check(f"inputs of {shapes}", inputs, expected, self.rule)
                 checked = True
-        self.passed += ["other shapes"] * checked
+        if checked:
+            self.passed.append("other shapes")
 
     def fastest_call(self) -> None:
         inputs, answer = self.candidate.call("fastest", tuple[list[Any], CallOutputs])

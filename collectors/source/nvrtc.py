@@ -68,7 +68,7 @@ def architecture_of(compute_capability: str) -> str:
     number = round(float(compute_capability) * 10)
     if number not in supported_capabilities():
         raise NotModelledError(f"this NVRTC cannot compile for compute capability {compute_capability}")
-    return f"sm_{number}{'a' * (number >= 90)}"
+    return f"sm_{number}a" if number >= 90 else f"sm_{number}"
 
 
 def compile_cuda(

@@ -42,7 +42,7 @@ _DEFINITIONS = f"""
 _CONSTANTS = {
     **{f"INT{bits}_MAX": 2 ** (bits - 1) - 1 for bits in _INTEGERS},
     **{f"INT{bits}_MIN": f"(-INT{bits}_MAX - 1)" for bits in _INTEGERS},
-    **{f"UINT{bits}_MAX": f"{2**bits - 1}{'u' * (bits > 16)}" for bits in _INTEGERS},
+    **{f"UINT{bits}_MAX": f"{2**bits - 1}{'u' if bits > 16 else ''}" for bits in _INTEGERS},
     "INT32_C(x)": "x",
     "UINT32_C(x)": "x##u",
     "INT64_C(x)": "x##ll",

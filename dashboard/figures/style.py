@@ -34,6 +34,8 @@ CONFIG = {
     "responsive": True,
     "doubleClick": "autosize",
 }
+_TICK_STEPS = ((2.2, (1,)), (0.9, (1, 2, 5)), (-math.inf, (1, 1.5, 2, 3, 4, 5, 7)))
+"""For a logarithmic axis of more than so many decades, the multiples of each power of ten that get a tick."""
 
 
 def plain(text: str, width: int = 70) -> str:
@@ -75,7 +77,7 @@ def log_axis(title: str, low: float, high: float, unit: str, **more: Any) -> dic
     """From ``low`` to ``high``, with round ticks in units scaled for reading."""
     ends = [math.log10(low), math.log10(high)]
     decades = ends[1] - ends[0]
-    steps = (1,) if decades > 2.2 else (1, 2, 5) if decades > 0.9 else (1, 1.5, 2, 3, 4, 5, 7)
+    steps = next(multiples for fewest_decades, multiples in _TICK_STEPS if decades > fewest_decades)
     powers = range(math.floor(ends[0]), math.ceil(ends[1]) + 1, max(math.ceil(decades / 8), 1))
     ticks = [step * 10.0**power for power in powers for step in steps]
     return axis(title, type="log", range=ends, tickvals=ticks, ticktext=[tick_text(t, unit) for t in ticks], **more)

@@ -10,8 +10,8 @@ from dash import html
 from perfscope.dashboard import table
 from perfscope.dashboard.figures.accuracy import errors_and_coverage
 from perfscope.dashboard.figures.style import graph
-from perfscope.dashboard.page import Page, Part
-from perfscope.dashboard.table import Column, Sheet
+from perfscope.dashboard.page import Page, PagePart
+from perfscope.dashboard.table import Sheet, TableColumn
 from perfscope.dashboard.widgets import Child, Record, card, change, heading, hint, number, scaled, tabs
 from perfscope.workflows.modelling.accuracy import shipped_accuracy
 
@@ -56,10 +56,10 @@ class AccuracyPage(Page):
         scores = card(self._suite["title"], hint(method), self.slot("table"))
         return [*top, scores, html.Div([self._overview(), self.slot("gpus")], className="pair")]
 
-    def parts(self) -> dict[str, Part]:
+    def parts(self) -> dict[str, PagePart]:
         return {
-            "table": Part(lambda: self.sheet().draw(self.address, self._row), ["row", *table.KEYS]),
-            "gpus": Part(self._by_gpu, ["row"]),
+            "table": PagePart(lambda: self.sheet().draw(self.address, self._row), ["row", *table.KEYS]),
+            "gpus": PagePart(self._by_gpu, ["row"]),
         }
 
     def sheet(self) -> Sheet:
@@ -67,23 +67,23 @@ class AccuracyPage(Page):
             more = {"data_focus": f"row {row}", "data_reveal": ".part-gpus"}
             return change(record["subject"], self.address, {"row": row}, "row-link", **more)
 
-        def flagged(key: str, label: str, unit: str) -> Column:
+        def flagged(key: str, label: str, unit: str) -> TableColumn:
             def cell(_: int, record: Record) -> Child:
                 missed = html.Abbr("!", title="It misses its target.", className="flag")
                 return [missed if key in record["misses"] else None, number(record, key, unit)]
 
-            return Column(key, label, unit, cell)
+            return TableColumn(key, label, unit, cell)
 
         columns = [
-            Column("held_out", self._words.split, css="wrap"),
-            Column("subject", "What", cell=subject, css="wrap"),
-            Column("rows", "Rows", "#", css="optional"),
-            Column("statistic", "Statistic", css="optional"),
+            TableColumn("held_out", self._words.split, css="wrap"),
+            TableColumn("subject", "What", cell=subject, css="wrap"),
+            TableColumn("rows", "Rows", "#", css="optional"),
+            TableColumn("statistic", "Statistic", css="optional"),
             flagged("error", self._words.error, "%"),
-            Column("target", "Target", "%"),
+            TableColumn("target", "Target", "%"),
             flagged("coverage", "Covered", "%"),
             flagged("width", "Width", ""),
-            Column("baselines", f"Baselines' {self._words.error.lower()}s", css="wrap"),
+            TableColumn("baselines", f"Baselines' {self._words.error.lower()}s", css="wrap"),
         ]
         return Sheet.of(f"accuracy-{self._suite['name']}", columns, self._records, page_size=40)
 

@@ -13,8 +13,8 @@ from perfscope.dashboard import fields, table
 from perfscope.dashboard.figures.intervals import dots
 from perfscope.dashboard.figures.roofline import moves
 from perfscope.dashboard.figures.style import BLUE, RED, graph
-from perfscope.dashboard.page import Page, Part
-from perfscope.dashboard.table import Column, Sheet
+from perfscope.dashboard.page import Page, PagePart
+from perfscope.dashboard.table import Sheet, TableColumn
 from perfscope.dashboard.widgets import Child, Record, button, card, heading, hint, long_name, notes, scaled, tile
 from perfscope.views.layout import one_line
 from perfscope.workflows.runs.compare import compare_runs, roofline_pairs
@@ -40,21 +40,21 @@ class ComparePage(Page):
         )
         return [top, html.Div(form, className="card"), self.slot("result", "stack")]
 
-    def parts(self) -> dict[str, Part]:
+    def parts(self) -> dict[str, PagePart]:
         return {
-            "result": Part(self._result, _INPUTS),
-            "table": Part(lambda: self.sheet().draw(self.address), table.KEYS, inside="result"),
+            "result": PagePart(self._result, _INPUTS),
+            "table": PagePart(lambda: self.sheet().draw(self.address), table.KEYS, inside="result"),
         }
 
     def sheet(self) -> Sheet:
         columns = [
-            Column("kernel", "Kernel", cell=_name, css="name"),
-            Column("status", "Match"),
-            Column("before_s", "Before", "s"),
-            Column("after_s", "After", "s"),
-            Column("difference_s", "Difference", "+s", css="optional"),
-            Column("change", f"Change, {_LEVEL} interval", "+%"),
-            *([Column("energy_change", "Energy", "+%")] if self._diff.energy_j else []),
+            TableColumn("kernel", "Kernel", cell=_name, css="name"),
+            TableColumn("status", "Match"),
+            TableColumn("before_s", "Before", "s"),
+            TableColumn("after_s", "After", "s"),
+            TableColumn("difference_s", "Difference", "+s", css="optional"),
+            TableColumn("change", f"Change, {_LEVEL} interval", "+%"),
+            *([TableColumn("energy_change", "Energy", "+%")] if self._diff.energy_j else []),
         ]
         return Sheet.of("diff", columns, self._records)
 

@@ -12,10 +12,10 @@ from perfscope.dashboard import fields, table
 from perfscope.dashboard.address import url
 from perfscope.dashboard.figures.intervals import bands, dots
 from perfscope.dashboard.figures.style import graph
-from perfscope.dashboard.page import Page, Part
+from perfscope.dashboard.page import Page, PagePart
 from perfscope.dashboard.pages.forecast_forms import FORMS, Figures, Form
 from perfscope.dashboard.pages.forecast_records import COSTS, record_of
-from perfscope.dashboard.table import Column, Sheet
+from perfscope.dashboard.table import Sheet, TableColumn
 from perfscope.dashboard.widgets import Child, Record, attributes, card, heading, hint, notes
 from perfscope.models.forecaster import Setting
 from perfscope.workflows.forecasting import what_if
@@ -49,24 +49,27 @@ class ForecastPage(Page):
             self.slot("result", "stack"),
         ]
 
-    def parts(self) -> dict[str, Part]:
+    def parts(self) -> dict[str, PagePart]:
         return {
-            "tabs": Part(self._tabs),
-            "prices": Part(self._price_fields, ["gpu"]),
-            "result": Part(self._result, but=table.KEYS),
-            "table": Part(lambda: self.sheet().draw(self.address), table.KEYS, inside="result"),
+            "tabs": PagePart(self._tabs),
+            "prices": PagePart(self._price_fields, ["gpu"]),
+            "result": PagePart(self._result, but=table.KEYS),
+            "table": PagePart(lambda: self.sheet().draw(self.address), table.KEYS, inside="result"),
         }
 
     def sheet(self) -> Sheet:
         if self._answer is None:
             raise InputError("There is nothing to forecast yet. Fill in the Forecast page first.")
         columns = [
-            Column("gpu", "GPU"),
-            *([Column("swept", self._swept_label, "#")] if self._swept else []),
-            *(Column(key, label, unit or None) for key, (label, unit) in {**self._figures, **self._form.facts}.items()),
+            TableColumn("gpu", "GPU"),
+            *([TableColumn("swept", self._swept_label, "#")] if self._swept else []),
+            *(
+                TableColumn(key, label, unit or None)
+                for key, (label, unit) in {**self._figures, **self._form.facts}.items()
+            ),
         ]
         if any(_remarks(0, record) for record in self._records):
-            columns.append(Column("infeasible", "Remarks", cell=_remarks, css="prose"))
+            columns.append(TableColumn("infeasible", "Remarks", cell=_remarks, css="prose"))
         return Sheet.of("forecast", columns, self._records, page_size=32)
 
     @cached_property

@@ -13,7 +13,7 @@ from perfscope.dashboard import fields, table
 from perfscope.dashboard.address import url
 from perfscope.dashboard.figures.intervals import dots
 from perfscope.dashboard.figures.style import graph
-from perfscope.dashboard.page import Page, Part
+from perfscope.dashboard.page import Page, PagePart
 from perfscope.dashboard.pages.ranking import OBJECTIVES, candidate_panel, ranked_record, ranking_sheet
 from perfscope.dashboard.widgets import Child, card, change, heading, hint, notes, scaled
 from perfscope.workflows.forecasting.inline import inline_gpus
@@ -55,13 +55,13 @@ class RankPage(Page):
             _searches(),
         ]
 
-    def parts(self) -> dict[str, Part]:
+    def parts(self) -> dict[str, PagePart]:
         return {
-            "result": Part(self._result, ["gpu", "objective"]),
-            "table": Part(
+            "result": PagePart(self._result, ["gpu", "objective"]),
+            "table": PagePart(
                 lambda: self.sheet().draw(self.address, self._chosen), [*table.KEYS, "candidate"], inside="result"
             ),
-            "candidate": Part(self._candidate, ["candidate"], inside="result"),
+            "candidate": PagePart(self._candidate, ["candidate"], inside="result"),
         }
 
     def sheet(self) -> table.Sheet:

@@ -9,7 +9,7 @@ from dash import html
 
 from perfscope.core.candidate import Candidate, Objective
 from perfscope.dashboard.address import Address
-from perfscope.dashboard.table import Column, Sheet
+from perfscope.dashboard.table import Sheet, TableColumn
 from perfscope.dashboard.widgets import Child, Record, candidate_name, change, hint, notes, number
 from perfscope.surrogate.ranked import RankedCandidate
 from perfscope.views.layout import one_line
@@ -30,14 +30,14 @@ def ranking_sheet(name: str, rows: Sequence[RankedCandidate], objective: Objecti
         return [ranked_record(rows[row]) | {"place": row + 1} for row in frame.index]
 
     columns = [
-        Column("place", "Place", "#"),
-        Column("id", "Candidate", cell=candidate, css="name half"),
-        *([Column(key, f"{objective.capitalize()}, 90%", unit)] if any(getattr(row, key) for row in rows) else []),
-        Column("p_best", "Is best", "%"),
-        Column(
+        TableColumn("place", "Place", "#"),
+        TableColumn("id", "Candidate", cell=candidate, css="name half"),
+        *([TableColumn(key, f"{objective.capitalize()}, 90%", unit)] if any(getattr(row, key) for row in rows) else []),
+        TableColumn("p_best", "Is best", "%"),
+        TableColumn(
             "decision", "Decision", cell=lambda _, one: html.Span(one["decision"], className=f"is-{one['decision']}")
         ),
-        Column("reason", "Reason", css="prose"),
+        TableColumn("reason", "Reason", css="prose"),
     ]
     frame = pd.DataFrame([(n, *_cells(row)) for n, row in enumerate(rows, 1)], columns=["place", *_KEYS])
     return Sheet(name, columns, frame, records)
@@ -63,7 +63,9 @@ def ranked_record(row: RankedCandidate) -> dict[str, Any]:
 
 
 def _unit(counter: str) -> str:
-    return "B" if counter.endswith("_bytes") else "%" if counter.endswith("occupancy") else "#"
+    if counter.endswith("_bytes"):
+        return "B"
+    return "%" if counter.endswith("occupancy") else "#"
 
 
 def _spelled(value: object) -> str:

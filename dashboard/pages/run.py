@@ -10,7 +10,7 @@ from perfscope.dashboard import fields, table
 from perfscope.dashboard.address import Address, url
 from perfscope.dashboard.figures.style import Figure
 from perfscope.dashboard.figures.timeline import timeline
-from perfscope.dashboard.page import Page, Part
+from perfscope.dashboard.page import Page, PagePart
 from perfscope.dashboard.pages import run_parts
 from perfscope.dashboard.pages.kernel import kernel_panel
 from perfscope.dashboard.widgets import Child, button, card, change, heading, hint, notes, scaled, tabs
@@ -49,14 +49,14 @@ class RunPage(Page):
         main = [self._roofline_card(), *(rest if self._open.strips.extent else rest[::-1])]
         return [*top, html.Div([html.Div(main, className="stack"), self.slot("kernel", "side")], className="split")]
 
-    def parts(self) -> dict[str, Part]:
+    def parts(self) -> dict[str, PagePart]:
         return {
-            "roofline": Part(lambda: run_parts.roofline_figure(self._report, self._chosen), ["kernel"]),
-            "table": Part(self._table, ["kernel", "view", *table.KEYS]),
-            "views": Part(lambda: tabs(self.address, "view", self._views, "sort", "page"), ["view"]),
-            "timeline": Part(self._timeline, ["kernel", "from", "to"]),
-            "zoom": Part(self._zoom, ["from", "to"]),
-            "kernel": Part(self._kernel, ["kernel"]),
+            "roofline": PagePart(lambda: run_parts.roofline_figure(self._report, self._chosen), ["kernel"]),
+            "table": PagePart(self._table, ["kernel", "view", *table.KEYS]),
+            "views": PagePart(lambda: tabs(self.address, "view", self._views, "sort", "page"), ["view"]),
+            "timeline": PagePart(self._timeline, ["kernel", "from", "to"]),
+            "zoom": PagePart(self._zoom, ["from", "to"]),
+            "kernel": PagePart(self._kernel, ["kernel"]),
         }
 
     def sheet(self) -> table.Sheet:

@@ -13,7 +13,7 @@ from perfscope.analysis.strips import kind_of
 from perfscope.analysis.units import counted
 from perfscope.dashboard.figures.roofline import MAX_POINTS, is_placed, roofline
 from perfscope.dashboard.figures.style import KIND_COLOURS, Figure
-from perfscope.dashboard.table import Column, Sheet
+from perfscope.dashboard.table import Sheet, TableColumn
 from perfscope.dashboard.widgets import Child, Record, card, hint, long_name, number, scaled, sentence, tile, with_units
 from perfscope.views.layout import fit, one_line
 from perfscope.views.rows import View, view_table
@@ -126,20 +126,20 @@ def sheet(report: Report, name: str, view: View, link: Link) -> Sheet:
 
     columns = [
         {
-            "kernels": Column("short_name", "Kernel", cell=kernel, css="name"),
-            "operators": Column("name", "Operator", cell=operator, css="name"),
-            "copies": Column("name", "Copy or memset", css="name"),
+            "kernels": TableColumn("short_name", "Kernel", cell=kernel, css="name"),
+            "operators": TableColumn("name", "Operator", cell=operator, css="name"),
+            "copies": TableColumn("name", "Copy or memset", css="name"),
         }[view],
-        *([Column("device", "GPU", "#")] if table.device.nunique() > 1 else []),
-        Column("calls", "Calls", "#") if view == "operators" else Column("launches", "Launches", "#"),
-        Column("time_s", "Time", "s"),
-        Column("share", "Share", "%", cell=_share),
-        Column("energy_j", "Energy", "J"),
-        Column("bytes", "Bytes", "B"),
-        Column("bytes_per_s", "Rate", "B/s"),
-        Column("flops_per_s", "Arithmetic", "FLOP/s", css="optional"),
-        Column("bound", "Bound"),
-        Column("roof_fraction", "Of roof", "%", cell=_roof),
+        *([TableColumn("device", "GPU", "#")] if table.device.nunique() > 1 else []),
+        TableColumn("calls", "Calls", "#") if view == "operators" else TableColumn("launches", "Launches", "#"),
+        TableColumn("time_s", "Time", "s"),
+        TableColumn("share", "Share", "%", cell=_share),
+        TableColumn("energy_j", "Energy", "J"),
+        TableColumn("bytes", "Bytes", "B"),
+        TableColumn("bytes_per_s", "Rate", "B/s"),
+        TableColumn("flops_per_s", "Arithmetic", "FLOP/s", css="optional"),
+        TableColumn("bound", "Bound"),
+        TableColumn("roof_fraction", "Of roof", "%", cell=_roof),
     ]
     filled = [column for column in columns if column.key in table and (table.empty or table[column.key].notna().any())]
     return Sheet(f"{name}-{view}", filled, table, report.records, hidden=(*FLAGS, *INTERVAL_ENDS))

@@ -8,8 +8,8 @@ from dash import html
 
 from perfscope.dashboard import fields
 from perfscope.dashboard.address import url
-from perfscope.dashboard.page import Page, Part
-from perfscope.dashboard.table import Column, Sheet
+from perfscope.dashboard.page import Page, PagePart
+from perfscope.dashboard.table import Sheet, TableColumn
 from perfscope.dashboard.widgets import Child, Record, card, heading, hint, notes
 from perfscope.views.layout import one_line
 from perfscope.workflows.runs.list_runs import RunEntry
@@ -39,16 +39,16 @@ class RunsPage(Page):
             listing if entries else _empty(),
         ]
 
-    def parts(self) -> dict[str, Part]:
-        return {"table": Part(lambda: self.sheet().draw(self.address))}
+    def parts(self) -> dict[str, PagePart]:
+        return {"table": PagePart(lambda: self.sheet().draw(self.address))}
 
     def sheet(self) -> Sheet:
         columns = [
-            Column("name", "Run", cell=_link),
-            Column("origin", "Origin", cell=_origin),
-            Column("gpus", "GPUs"),
-            Column("source", "From", css="name minor"),
-            Column("saved", "Saved"),
+            TableColumn("name", "Run", cell=_link),
+            TableColumn("origin", "Origin", cell=_origin),
+            TableColumn("gpus", "GPUs"),
+            TableColumn("source", "From", css="name minor"),
+            TableColumn("saved", "Saved"),
         ]
         return Sheet.of("runs", columns, [_record(entry) for entry in self._entries[0]], page_size=20)
 

@@ -10,9 +10,9 @@ from perfscope.analysis.units import counted
 from perfscope.dashboard import fields, table
 from perfscope.dashboard.figures import search as figures
 from perfscope.dashboard.figures.style import graph
-from perfscope.dashboard.page import Page, Part
+from perfscope.dashboard.page import Page, PagePart
 from perfscope.dashboard.pages.ranking import OBJECTIVES, ranking_sheet
-from perfscope.dashboard.table import Column, Sheet
+from perfscope.dashboard.table import Sheet, TableColumn
 from perfscope.dashboard.widgets import Child, Record, candidate_name, card, heading, hint, tabs, tile
 from perfscope.workflows.searching.searches import Search, open_search
 
@@ -42,13 +42,13 @@ class SearchPage(Page):
         summary = self._search.summary()
         return f"{summary['candidates']} {summary['measurements']} {len(summary['in_flight'])}"
 
-    def parts(self) -> dict[str, Part]:
+    def parts(self) -> dict[str, PagePart]:
         # A ranking costs a model's fit, so it is drawn only when asked for.
         live = ["version"] if self.address.choice("view", _VIEWS) == "measurements" else []
         return {
-            "progress": Part(self._progress, ["version"]),
-            "views": Part(lambda: tabs(self.address, "view", _VIEWS, "sort", "page"), ["view"]),
-            "table": Part(lambda: self.sheet().draw(self.address), ["view", *table.KEYS, *live]),
+            "progress": PagePart(self._progress, ["version"]),
+            "views": PagePart(lambda: tabs(self.address, "view", _VIEWS, "sort", "page"), ["view"]),
+            "table": PagePart(lambda: self.sheet().draw(self.address), ["view", *table.KEYS, *live]),
         }
 
     def sheet(self) -> Sheet:
@@ -57,12 +57,12 @@ class SearchPage(Page):
             return ranking_sheet(f"{name}-ranking", self._search.rank(), objective, None)
         unit = OBJECTIVES[objective][1]
         columns = [
-            Column("step", "Step", "#"),
-            Column("id", "Candidate", cell=lambda _, one: candidate_name(one["id"]), css="name"),
-            *([Column("failed", "Failed")] if any(step["failed"] for step in self._steps) else []),
-            Column("forecast", "Forecast, 90% interval", unit),
-            Column("measured", "Measured", unit),
-            Column("best", "Best so far", unit),
+            TableColumn("step", "Step", "#"),
+            TableColumn("id", "Candidate", cell=lambda _, one: candidate_name(one["id"]), css="name"),
+            *([TableColumn("failed", "Failed")] if any(step["failed"] for step in self._steps) else []),
+            TableColumn("forecast", "Forecast, 90% interval", unit),
+            TableColumn("measured", "Measured", unit),
+            TableColumn("best", "Best so far", unit),
         ]
         return Sheet.of(name, columns, self._steps[::-1])
 

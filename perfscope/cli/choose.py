@@ -54,7 +54,7 @@ def choose(
     from perfscope.views.choose import terminal_choice
     from perfscope.workflows.choosing.choose import choose_for_run
     from perfscope.workflows.choosing.llm import TENSOR_PARALLEL, choose_for_llm
-    from perfscope.workflows.choosing.request import Kind, Request, kinds_of
+    from perfscope.workflows.choosing.request import Kind, Requirements, kinds_of
     from perfscope.workflows.forecasting.llm import LlmWorkload
 
     is_llm = what[0] == "llm"
@@ -71,7 +71,7 @@ def choose(
         )
     if mix and fields.keys() & lengths:
         raise InputError("--mix gives the lengths. Leave out --input-tokens and --output-tokens.")
-    request = Request.of(
+    request = Requirements.of(
         rate,
         {"ttft_s": max_ttft, "itl_s": max_itl, "latency_s": max_latency},
         percentile=percentile,

@@ -37,11 +37,13 @@ def train_llm(
     """
     from perfscope.views.llm_scores import terminal_scores
     from perfscope.workflows.modelling.llm_pools import read_pools
-    from perfscope.workflows.modelling.train_llm import Plan
+    from perfscope.workflows.modelling.train_llm import AdapterPlan
     from perfscope.workflows.modelling.train_llm import train_llm as run_training
 
     pools, warnings = read_pools(measured or (), gpu, candidates)
-    plan = Plan(base=base, examples=examples, held_out=held_out, steps=steps, learning_rate=learning_rate, seed=seed)
+    plan = AdapterPlan(
+        base=base, examples=examples, held_out=held_out, steps=steps, learning_rate=learning_rate, seed=seed
+    )
     trained = run_training(pools, folder, plan, progress=say)
     warnings += trained.warnings
     if as_json:

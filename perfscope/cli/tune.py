@@ -79,7 +79,7 @@ def tune(
         benches = harness_bench(candidates, gpu, options, cluster=cluster)
     else:
         raise InputError("Give either a file of candidates to measure, or --replay TABLE. See perfscope tune --help.")
-    plan = tuning.Plan(rows, goal, seed, budget, not no_stop, search, [forecaster] if forecaster else [])
+    plan = tuning.TuningPlan(rows, goal, seed, budget, not no_stop, search, [forecaster] if forecaster else [])
     try:
         with benches as bench:
             result = tuning.tune(bench, plan, tuning.Watcher(say, lambda step: _show(step, bool(replay and not pace))))

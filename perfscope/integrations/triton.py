@@ -23,7 +23,7 @@ _NEAREST = 3
 
 
 @dataclass(frozen=True)
-class _Tuning:
+class _KernelSearch:
     """One key's timings."""
 
     sizes: dict[str, float]
@@ -50,7 +50,7 @@ class Pruner:
         self._history, notes = load_history(history)
         if self._save and self._save.is_file() and self._save.stat().st_size:
             self._history += load_history(self._save)[0]
-        self._tunings: list[_Tuning] = []
+        self._tunings: list[_KernelSearch] = []
         for note in notes:
             warnings.warn(note, stacklevel=2)
 
@@ -89,7 +89,7 @@ class Pruner:
             rows.append(
                 HistoryRow(params=params_from(config.all_kwargs()), gpu=label, time_s=positive(median_ms, 1e-3))
             )
-        self._tunings.append(_Tuning(sizes, rows))
+        self._tunings.append(_KernelSearch(sizes, rows))
         if self._save:
             lines = [json.dumps({"params": row.params, "gpu": row.gpu, "time_s": row.time_s}) + "\n" for row in rows]
             try:

@@ -58,12 +58,12 @@ class Ranked(msgspec.Struct, kw_only=True):
     counters: dict[str, Any] | None
 
 
-class Ranking(_Answer, kw_only=True):
+class RankingAnswer(_Answer, kw_only=True):
     llm: _Spent = {}
     ranking: Annotated[list[Ranked], Meta(description="Best first.")]
 
 
-class FirstRanking(Ranking, kw_only=True):
+class FirstRanking(RankingAnswer, kw_only=True):
     gpu: str
     objective: Objective
     weights: dict[str, float]
@@ -77,7 +77,7 @@ class Best(msgspec.Struct, kw_only=True):
     energy_j: float | None
 
 
-class Search(_Answer, kw_only=True):
+class SearchSummary(_Answer, kw_only=True):
     id: str
     gpu: str | None
     objective: Objective
@@ -88,7 +88,7 @@ class Search(_Answer, kw_only=True):
     best: Best | None
 
 
-class Measurement(msgspec.Struct, kw_only=True):
+class TracedMeasurement(msgspec.Struct, kw_only=True):
     """With the forecast and the weights from when it was asked for, and the best up to it."""
 
     id: str
@@ -102,11 +102,11 @@ class Measurement(msgspec.Struct, kw_only=True):
     best_energy_j: float | None
 
 
-class Status(Search, kw_only=True):
+class Status(SearchSummary, kw_only=True):
     llm: _Spent = {}
     should_stop: bool
     weights: Annotated[dict[str, float], Meta(description="How far each forecaster was believed at the last ask.")]
-    trace: list[Measurement]
+    trace: list[TracedMeasurement]
 
 
 class ListedSearch(msgspec.Struct, kw_only=True):
@@ -121,7 +121,7 @@ class Searches(_Answer, kw_only=True):
     searches: list[ListedSearch]
 
 
-class Added(Search, kw_only=True):
+class Added(SearchSummary, kw_only=True):
     added: int
 
 
@@ -131,11 +131,11 @@ class Asked(_Answer, kw_only=True):
     should_stop: bool
 
 
-class Told(Search, kw_only=True):
+class Told(SearchSummary, kw_only=True):
     counted: Annotated[bool, Meta(description="False if the search had this measurement already.")]
 
 
-class Released(Search, kw_only=True):
+class Released(SearchSummary, kw_only=True):
     released: list[str]
 
 

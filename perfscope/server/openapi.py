@@ -75,9 +75,9 @@ def _op_forms() -> list[type]:
 
 
 def _datasheet_type(key: str) -> str | list[str]:
-    return (
-        "string" if key in (*TEXT_FIELDS, "like") else ["string", "number"] if key == "compute_capability" else "number"
-    )
+    if key in (*TEXT_FIELDS, "like"):
+        return "string"
+    return ["string", "number"] if key == "compute_capability" else "number"
 
 
 def _content(form: type, **more: Any) -> dict[str, Any]:

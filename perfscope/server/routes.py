@@ -51,7 +51,7 @@ class Api:
         return [
             Route("POST", "/v1/predict", self.predict, answers.Prediction, bodies.PredictRequest),
             Route("POST", "/v1/rank", self.rank, answers.FirstRanking, bodies.RankRequest),
-            Route("POST", "/v1/searches", self.create_search, answers.Search, bodies.CreateRequest, status=201),
+            Route("POST", "/v1/searches", self.create_search, answers.SearchSummary, bodies.CreateRequest, status=201),
             Route("GET", "/v1/searches", self.list_searches, answers.Searches, slow=False),
             Route("GET", one, self.search_status, answers.Status),
             Route("DELETE", one, self.delete_search, answers.Deleted, slow=False),
@@ -59,7 +59,7 @@ class Api:
             Route("POST", f"{one}/ask", self.ask, answers.Asked, bodies.AskRequest),
             Route("POST", f"{one}/tell", self.tell, answers.Told, bodies.TellRequest, slow=False),
             Route("POST", f"{one}/release", self.release, answers.Released, bodies.ReleaseRequest, slow=False),
-            Route("GET", f"{one}/ranking", self.search_ranking, answers.Ranking, bodies.RankingQuery),
+            Route("GET", f"{one}/ranking", self.search_ranking, answers.RankingAnswer, bodies.RankingQuery),
         ]
 
     def predict(self, body: bodies.PredictRequest) -> Json:

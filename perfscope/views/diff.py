@@ -83,24 +83,22 @@ def _change_cells(change: Change, unit: str) -> list[str]:
 
 
 def _signed(change: float | None) -> str:
+    """A relative change in percent, or from tenfold up as a factor."""
     if change is None:
         return "-"
-    return (
-        ">99x"
-        if change > 98
-        else f"{change + 1:.0f}x"
-        if change >= 9
-        else f"{change:+z.{0 if abs(change) >= 0.995 else 1}%}"
-    )
+    if change > 98:
+        return ">99x"
+    if change >= 9:
+        return f"{change + 1:.0f}x"
+    decimals = 0 if abs(change) >= 0.995 else 1
+    return f"{change:+z.{decimals}%}"
 
 
 def _tally(diff: Diff, top: int) -> str:
-    counts = {status: sum(kernel.status == status for kernel in diff.kernels) for status in _MARKS}
-    parts = [
-        f"{count} {status}{f' ({m})' if (m := _MARKS[status].strip()) else ''}"
-        for status, count in counts.items()
-        if count
-    ]
+    parts = []
+    for status, mark in _MARKS.items():
+        if count := sum(kernel.status == status for kernel in diff.kernels):
+            parts.append(f"{count} {status} ({mark.strip()})" if mark.strip() else f"{count} {status}")
     hidden = len(diff.kernels) - len(_shown(diff, top))
     return f"Kernels: {', '.join(parts)}." + (f" {counted(hidden, 'smaller change')} in --json." if hidden else "")
 

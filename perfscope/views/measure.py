@@ -23,16 +23,14 @@ def measured_report(
     measurements: Sequence[CandidateMeasurement], fast_p: Mapping[str, float], tasks: int, path: Path, width: int
 ) -> str:
     timed = sorted((each for each in measurements if each.speedup), key=lambda each: -_value(each.speedup))
-    cache = "" if not timed else ", L2 flushed" if timed[0].l2_flushed else ", L2 warm"
-    blocks = [paragraph("", f"Measured on {measurements[0].gpu}{cache}", width), _table(timed, width) if timed else []]
-    blocks.append(
-        [
-            line
-            for each in measurements
-            if each.failed
-            for line in paragraph(each.failed.capitalize(), f"{each.id}: {each.reason}", width, _LABEL)
-        ]
-    )
+    heading = f"Measured on {measurements[0].gpu}"
+    if timed:
+        heading += ", L2 flushed" if timed[0].l2_flushed else ", L2 warm"
+    failures = []
+    for each in measurements:
+        if each.failed:
+            failures += paragraph(each.failed.capitalize(), f"{each.id}: {each.reason}", width, _LABEL)
+    blocks = [paragraph("", heading, width), _table(timed, width) if timed else [], failures]
     closing = []
     if timed:
         passed = [check for check in timed[0].checks if all(check in each.checks for each in timed)]
@@ -86,4 +84,6 @@ def _value(estimate: Estimate | None) -> float:
 
 
 def _times(ratio: float) -> str:
-    return f"{ratio:,.{2 if ratio < 10 else 1 if ratio < 100 else 0}f}" if ratio >= 0.1 else f"{ratio:.2g}"
+    if ratio < 0.1:
+        return f"{ratio:.2g}"
+    return f"{ratio:.2f}" if ratio < 10 else f"{ratio:,.{1 if ratio < 100 else 0}f}"

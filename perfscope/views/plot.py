@@ -1,7 +1,7 @@
 """A roofline plot in characters."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from perfscope.analysis.units import quantity
@@ -21,53 +21,88 @@ def roofline_plot(
     roofs = {pipe: math.log10(gpu.roof(pipe) or 1) for pipe in sorted(filter(None, pipes))}
     if not roofs or not gpu.dram_bytes_per_s:
         return []
-    slope = math.log10(gpu.dram_bytes_per_s)
+    bandwidth = math.log10(gpu.dram_bytes_per_s)
     xs, ys = ([math.log10(row[key]) for _, row in placed] for key in ("dram_intensity", "flops_per_s"))
-    top = max(roofs.values())
-    bottom = max(min(*ys, min(roofs.values()) - 1), top - _MOST_DECADES)
-    right = math.ceil(max(top - slope + 0.3, min(max(xs), top - slope + 2)))
-    left = math.floor(max(min(*xs, bottom - slope), right - 7))
 
-    def column(x: float) -> int:
-        return min(max(round((x - left) / (right - left) * (_COLUMNS - 1)), 0), _COLUMNS - 1)
-
-    def line(y: float) -> int:
-        return min(max(round((top - y) / (top - bottom) * (_ROWS - 1)), 0), _ROWS - 1)
-
-    heights = [top - n * (top - bottom) / (_ROWS - 1) for n in range(_ROWS)]
-    canvas = [[" "] * _COLUMNS for _ in heights]
-    legends = [""] * _ROWS
-    for cells, height in zip(canvas, heights, strict=True):
-        if height - slope >= left:
-            cells[column(height - slope)] = "/"
-    for pipe, peak in sorted(roofs.items(), key=lambda roof: -roof[1]):
-        start = column(heights[line(peak)] - slope) + 1
-        canvas[line(peak)][start:] = "-" * (_COLUMNS - start)
-        legends[line(peak)] = legends[line(peak)] or f" {pipe} {quantity(10**peak, '')}"
+    canvas = _Canvas(xs, ys, list(roofs.values()), bandwidth)
+    canvas.draw_roofs(roofs, bandwidth)
     key = []
     if measured:
         peaks = {pipe: peak for pipe, peak in measured.peak_flops_per_s.items() if pipe in roofs}
-        reach = math.log10(measured.dram_bytes_per_s)
-        dots = [(row, column(height - reach)) for row, height in enumerate(heights) if height - reach >= left]
-        for peak in map(math.log10, peaks.values()):
-            dots += [(line(peak), n) for n in range(column(heights[line(peak)] - reach), _COLUMNS)]
-        for row, n in dots:
-            canvas[row][n] = "." if canvas[row][n] == " " else canvas[row][n]
+        canvas.dot_roofs(map(math.log10, peaks.values()), math.log10(measured.dram_bytes_per_s))
         figures = "".join(f", {pipe} {quantity(peak, '')}" for pipe, peak in list(peaks.items())[:2])
         key = [f"{'':>{_MARGIN}}  . is measured: {quantity(measured.dram_bytes_per_s, 'B/s')}{figures}"]
     for (label, _), x, y in zip(placed, xs, ys, strict=True):
-        cells = canvas[line(y)]
-        free = [n for n in range(_COLUMNS) if not cells[n].isalpha()]
-        cells[min(free, key=lambda n: abs(n - column(x)))] = label
+        canvas.place(label, x, y)
+    title = f"FLOP/s against FLOP/byte of DRAM (/ is {quantity(gpu.dram_bytes_per_s, 'B/s')}), log-log"
+    return [title, *canvas.lines(), *key]
 
-    ticks = [" "] * (_COLUMNS + 6)
-    for decade in range(left, right + 1):
-        text = f"{10.0**decade:g}"
-        ticks[column(decade) : column(decade) + len(text)] = text
-    labels = [quantity(10**height, "") if n % 3 == 0 else "" for n, height in enumerate(heights)]
-    return [
-        f"FLOP/s against FLOP/byte of DRAM (/ is {quantity(gpu.dram_bytes_per_s, 'B/s')}), log-log",
-        *(f"{a:>{_MARGIN}} |{''.join(b)}{c}".rstrip() for a, b, c in zip(labels, canvas, legends, strict=True)),
-        f"{'':>{_MARGIN}}  {''.join(ticks)}".rstrip(),
-        *key,
-    ]
+
+class _Canvas:
+    """A grid of characters. Every coordinate, peak and bandwidth that it takes is a logarithm to base 10."""
+
+    def __init__(self, xs: Sequence[float], ys: Sequence[float], peaks: Sequence[float], bandwidth: float) -> None:
+        """The axes hold the roofs' corners, and as many of the points as fit in a few decades."""
+        self._top = max(peaks)
+        self._bottom = max(min(*ys, min(peaks) - 1), self._top - _MOST_DECADES)
+        ridge = self._top - bandwidth
+        self._right = math.ceil(max(ridge + 0.3, min(max(xs), ridge + 2)))
+        self._left = math.floor(max(min(*xs, self._bottom - bandwidth), self._right - 7))
+        self._heights = [self._top - row * (self._top - self._bottom) / (_ROWS - 1) for row in range(_ROWS)]
+        self._cells = [[" "] * _COLUMNS for _ in range(_ROWS)]
+        self._legends = [""] * _ROWS
+
+    def draw_roofs(self, peaks: Mapping[str, float], bandwidth: float) -> None:
+        """Where two pipes share a row, the faster one is named."""
+        for row, column in self._slope(bandwidth):
+            self._cells[row][column] = "/"
+        for pipe, peak in sorted(peaks.items(), key=lambda roof: -roof[1]):
+            row, corner = self._corner(peak, bandwidth)
+            self._cells[row][corner + 1 :] = "-" * (_COLUMNS - corner - 1)
+            self._legends[row] = self._legends[row] or f" {pipe} {quantity(10**peak, '')}"
+
+    def dot_roofs(self, peaks: Iterable[float], bandwidth: float) -> None:
+        """A second set of roofs, wherever the first leaves room."""
+        dots = self._slope(bandwidth)
+        for peak in peaks:
+            row, corner = self._corner(peak, bandwidth)
+            dots += [(row, column) for column in range(corner, _COLUMNS)]
+        for row, column in dots:
+            if self._cells[row][column] == " ":
+                self._cells[row][column] = "."
+
+    def place(self, letter: str, x: float, y: float) -> None:
+        """In the nearest cell of its row that has no letter."""
+        cells = self._cells[self._row(y)]
+        free = [column for column in range(_COLUMNS) if not cells[column].isalpha()]
+        cells[min(free, key=lambda column: abs(column - self._column(x)))] = letter
+
+    def lines(self) -> Iterator[str]:
+        for row, height in enumerate(self._heights):
+            label = quantity(10**height, "") if row % 3 == 0 else ""
+            yield f"{label:>{_MARGIN}} |{''.join(self._cells[row])}{self._legends[row]}".rstrip()
+        ticks = [" "] * (_COLUMNS + 6)
+        for decade in range(self._left, self._right + 1):
+            text, column = f"{10.0**decade:g}", self._column(decade)
+            ticks[column : column + len(text)] = text
+        yield f"{'':>{_MARGIN}}  {''.join(ticks)}".rstrip()
+
+    def _slope(self, bandwidth: float) -> list[tuple[int, int]]:
+        """The rows and columns of the memory roof."""
+        xs = [height - bandwidth for height in self._heights]
+        return [(row, self._column(x)) for row, x in enumerate(xs) if x >= self._left]
+
+    def _corner(self, peak: float, bandwidth: float) -> tuple[int, int]:
+        """The row and column at which a flat roof meets the memory roof."""
+        row = self._row(peak)
+        return row, self._column(self._heights[row] - bandwidth)
+
+    def _column(self, x: float) -> int:
+        return _nearest_index((x - self._left) / (self._right - self._left), _COLUMNS)
+
+    def _row(self, y: float) -> int:
+        return _nearest_index((self._top - y) / (self._top - self._bottom), _ROWS)
+
+
+def _nearest_index(share: float, count: int) -> int:
+    return min(max(round(share * (count - 1)), 0), count - 1)

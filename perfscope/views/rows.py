@@ -84,7 +84,9 @@ def _cell(key: str, record: Mapping[str, Any], whole_s: float) -> str:
         return f"{value.upper()} {percent(record[f'{value}_fraction'])}"
     if unit := {"time_s": "s", "backward_time_s": "s", "energy_j": "J", "bytes": "B", "bytes_per_s": "B/s"}.get(key):
         return quantity(value, unit)
-    return "-" if value is None else value if isinstance(value, str) else f"{value:,}"
+    if value is None:
+        return "-"
+    return value if isinstance(value, str) else f"{value:,}"
 
 
 def _origin(key: str, records: Sequence[Mapping[str, Any]]) -> str:

@@ -36,7 +36,8 @@ def _table_and_plot(report: Report, view: View, top: int, width: int) -> Iterato
             yield paragraph("", f"This run has no {view}. {reason}", width)
         return
     rows = top_rows(report, view, top)
-    labels = [*ascii_uppercase, *" " * len(rows.cells)] if view in _PLOTTED else [" "] * len(rows.cells)
+    letters = ascii_uppercase if view in _PLOTTED else ""
+    labels = letters.ljust(len(rows.cells))  # rows past Z have none
     lines = [[f"{label} {name}", *rest] for label, (name, *rest) in zip(labels, rows.cells, strict=False)]
     plain = [[f"  {name}", *rest] for name, *rest in (rows.header, rows.origins, *rows.left_out)]
     yield table([*plain[:2], *lines, *plain[2:]], width)

@@ -9,7 +9,7 @@ from perfscope.core.runfile import save_run
 from perfscope.views.choose import terminal_choice
 from perfscope.workflows.choosing.choose import choose_for_run
 from perfscope.workflows.choosing.llm import choose_for_llm
-from perfscope.workflows.choosing.request import Kind, Request, kinds_of
+from perfscope.workflows.choosing.request import Kind, Requirements, kinds_of
 from perfscope.workflows.forecasting.llm import LlmWorkload
 from tests.analysis.build import kernel, matmul, run_of
 from tests.support import perfscope, perfscope_json
@@ -34,7 +34,7 @@ def ask(tmp_path):
         (tmp_path / "prices.csv").write_text(prices or "")
         path = tmp_path / "prices.csv" if prices else None
         how = {"percentile": percentile, "confidence": confidence, "by": by}
-        return Request.of(rate, most, **how, prices=path, gpus=gpus, calibrated=True)
+        return Requirements.of(rate, most, **how, prices=path, gpus=gpus, calibrated=True)
 
     return request
 

@@ -173,6 +173,16 @@ def test_tensors_that_cannot_fit_rule_a_card_out_and_a_sampled_peak_warns():
     assert any("whether it fits is unknown" in warning for warning in RunQuestion.of(one_product(1700), "it").warnings)
 
 
+def test_a_name_that_covers_several_shapes_has_the_interval_of_their_total():
+    launches = [kernel("gemm", 2000 * row, 1000, launched=0, operator=row) for row in range(2)]
+    forecast = moved(run_of(launches, operators=[matmul(4096, 4096, 4096), matmul(8192, 2048, 4096)]), "l4")
+    report, total = Report(forecast.predicted_run), forecast.program.kernel_time_s
+    (row,) = report.kernels.itertuples()
+    assert (row.time_low_s, row.time_high_s) == pytest.approx((total.low, total.high))
+    assert 2 * forecast.op_forecast(0).time_s.high == pytest.approx(total.high)
+    assert total.high < 0.99 * forecast.predicted_run.forecasts.time_high_s.sum()
+
+
 def test_a_missing_type_is_told():
     assert "no fp8" in moved(one_product(900, matmul(8192, 8192, 8192, "fp8")), "a100").infeasible
     assert "no fp8" in moved(run_of([kernel("sm90_xmma_gemm_e4m3bf16", 0, 900)]), "a100").infeasible

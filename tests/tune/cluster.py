@@ -8,7 +8,7 @@ import sys
 from contextlib import ExitStack
 
 from perfscope.core.errors import UnavailableError
-from perfscope.workflows.searching.fleet import Device
+from perfscope.workflows.searching.fleet import WorkerGpu
 from tests.capture.programs import wait_for
 
 _LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -52,7 +52,7 @@ def _whole(file):
 def identify():
     if not (card := os.environ["TEST_CARD"]):
         raise UnavailableError("It has no GPU.")
-    return Device(card.split()[0], card)
+    return WorkerGpu(card.split()[0], card)
 
 
 def logged(log, key, work=None, fatal=lambda lines: False):

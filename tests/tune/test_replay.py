@@ -5,7 +5,7 @@ import pytest
 
 from perfscope.core.errors import InputError
 from perfscope.workflows.searching.benches import replay_bench
-from perfscope.workflows.searching.tune import Plan, Watcher, tune
+from perfscope.workflows.searching.tune import TuningPlan, Watcher, tune
 from tests.rank.support import BEST, CONFIGS, history, measurements, run, run_json, snippets, time_of, write_lines
 
 
@@ -46,7 +46,7 @@ def test_an_interrupted_search_ends_as_an_unbroken_one_does(table):
             raise KeyboardInterrupt
 
     with replay_bench(table) as bench, pytest.raises(KeyboardInterrupt):
-        tune(bench, Plan(budget=16, stop=False), Watcher(step=interrupt))
+        tune(bench, TuningPlan(budget=16, stop=False), Watcher(step=interrupt))
     options = ["tune", "--replay", table, "--budget", 16, "--no-stop"]
     resumed, whole = run_json(*options), run_json(*options, "--search", "whole")
     assert (resumed["resumed"], whole["resumed"]) == (9, 0)

@@ -4,7 +4,7 @@ import math
 import re
 from dataclasses import replace
 
-from perfscope.analysis.joining.parts import Part, with_info
+from perfscope.analysis.joining.parts import FileRun, with_info
 from perfscope.core.errors import InputError
 from perfscope.core.run import Run
 
@@ -54,7 +54,7 @@ def span_ns(run: Run) -> tuple[int, int] | None:
     return int(timed.start_ns.min()), int(ends.max())
 
 
-def align(log: Part, trace: Run, notes: list[str]) -> Run:
+def align(log: FileRun, trace: Run, notes: list[str]) -> Run:
     """The log on the trace's clock. What was assumed, or could not be matched, is added to ``notes``."""
     run, traced = log.run, span_ns(trace)
     if traced is None or run.power.time_ns.isna().all():

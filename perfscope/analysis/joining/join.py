@@ -8,14 +8,14 @@ import pandas as pd
 from perfscope.analysis.counter_match import match_counters
 from perfscope.analysis.joining.clocks import align
 from perfscope.analysis.joining.launch_files import join_traces
-from perfscope.analysis.joining.parts import Part, Role, listed, models_conflict, same_model, used_devices, with_info
+from perfscope.analysis.joining.parts import FileRun, Role, listed, models_conflict, same_model, used_devices, with_info
 from perfscope.core.combine import combine, renumber_devices
 from perfscope.core.errors import InputError
 from perfscope.core.run import Device, Run
 from perfscope.core.tables import make_table
 
 
-def join(parts: Sequence[Part]) -> Run:
+def join(parts: Sequence[FileRun]) -> Run:
     """Time comes from the best source only: traces, else summaries, else ncu. Warnings say what was assumed."""
     if len(parts) == 1:
         return parts[0].run
@@ -23,7 +23,7 @@ def join(parts: Sequence[Part]) -> Run:
         raise InputError(f"{predicted[0]} is a prediction, which cannot be joined with other files. Report it alone.")
     notes: list[str] = []
     parts = _without_copies(parts, notes)
-    by_role: dict[Role, list[Part]] = {role: [] for role in ("trace", "summary", "counters", "log", "nothing")}
+    by_role: dict[Role, list[FileRun]] = {role: [] for role in ("trace", "summary", "counters", "log", "nothing")}
     for part in parts:
         by_role[part.role].append(part)
 
@@ -31,7 +31,7 @@ def join(parts: Sequence[Part]) -> Run:
     for part in by_role["counters"] if by_role["trace"] or by_role["summary"] else ():
         counted = replace(part.run, activities=make_table("activities"), operators=make_table("operators"))
         earlier = len(run.counters)
-        run = _attach(run, Part(part.name, counted), notes)
+        run = _attach(run, FileRun(part.name, counted), notes)
         added = run.counters.iloc[earlier:]
         if len(added) and (match_counters(run.activities[run.activities.kind == "kernel"], added) < 0).all():
             notes.append(
@@ -63,9 +63,9 @@ def join(parts: Sequence[Part]) -> Run:
     )
 
 
-def _without_copies(parts: Sequence[Part], notes: list[str]) -> list[Part]:
+def _without_copies(parts: Sequence[FileRun], notes: list[str]) -> list[FileRun]:
     """The same data can come twice: a file and its gzip, a report and its export."""
-    kept: dict[tuple[int, ...], Part] = {}
+    kept: dict[tuple[int, ...], FileRun] = {}
     for index, part in enumerate(parts):
         run = part.run
         tables = (run.activities[["device", "rank", "start_ns", "time_s"]], run.power[["device", "time_ns", "power_w"]])
@@ -76,7 +76,7 @@ def _without_copies(parts: Sequence[Part], notes: list[str]) -> list[Part]:
     return list(kept.values())
 
 
-def _launches(by_role: dict[Role, list[Part]], notes: list[str]) -> Run:
+def _launches(by_role: dict[Role, list[FileRun]], notes: list[str]) -> Run:
     """The run that the other files are attached to."""
     if traces := by_role["trace"]:
         if summaries := [part.name for part in by_role["summary"]]:
@@ -96,11 +96,11 @@ def _launches(by_role: dict[Role, list[Part]], notes: list[str]) -> Run:
     return Run() if by_role["log"] else combine([part.run for part in by_role["nothing"]])
 
 
-def _attach_log(run: Run, log: Part, notes: list[str]) -> Run:
+def _attach_log(run: Run, log: FileRun, notes: list[str]) -> Run:
     timeline = run.activities.start_ns.notna().any()
     if len(run.power) and not timeline and run.info.clock != log.run.info.clock:
         raise InputError(f"{log.name} keeps time differently from the other power log. Import them one at a time.")
-    joined = _attach(run, Part(log.name, align(log, run, notes)), notes)
+    joined = _attach(run, FileRun(log.name, align(log, run, notes)), notes)
     added = joined.power.iloc[len(run.power) :]
     for device, samples in added.groupby("device"):
         earlier = run.power.time_ns[run.power.device == device]
@@ -120,7 +120,7 @@ def _in_turn(first: "pd.Series[int]", second: "pd.Series[int]") -> bool:
     return bool(timed and (first.max() <= second.min() or second.max() <= first.min()))
 
 
-def _attach(run: Run, part: Part, notes: list[str]) -> Run:
+def _attach(run: Run, part: FileRun, notes: list[str]) -> Run:
     """The run with the part's counters or samples for the GPUs that ran its kernels."""
     if not len(run.activities):
         return combine([run, part.run])
@@ -146,7 +146,7 @@ def _attach(run: Run, part: Part, notes: list[str]) -> Run:
     return combine([run, renumber_devices(matched, ids)])
 
 
-def _match(ours: Sequence[Device], theirs: Sequence[Device], part: Part, notes: list[str]) -> dict[int, int]:
+def _match(ours: Sequence[Device], theirs: Sequence[Device], part: FileRun, notes: list[str]) -> dict[int, int]:
     """Our id for each of their devices: by UUID, else as the only possible or busy one, else by number."""
     by_uuid = {device.uuid: device.id for device in ours if device.uuid}
     ids = {device.id: by_uuid[device.uuid] for device in theirs if device.uuid in by_uuid}
@@ -180,7 +180,7 @@ def _label(device: Device) -> str:
     return f"GPU {device.id} ({details})" if details else f"GPU {device.id}"
 
 
-def _file_warnings(parts: Sequence[Part]) -> list[str]:
+def _file_warnings(parts: Sequence[FileRun]) -> list[str]:
     """Each file's own warnings under its name, and those that many ranks share only once."""
     names: dict[str, list[str]] = {}
     for part in parts:

@@ -7,16 +7,16 @@ import msgspec
 import numpy as np
 
 from perfscope.analysis.joining.clocks import span_ns
-from perfscope.analysis.joining.parts import Part, listed, models_conflict, used_devices, with_info
+from perfscope.analysis.joining.parts import FileRun, listed, models_conflict, used_devices, with_info
 from perfscope.core.combine import combine
 from perfscope.core.errors import InputError
 from perfscope.core.run import Run
 
 
-def join_traces(parts: Sequence[Part], notes: list[str]) -> Run:
+def join_traces(parts: Sequence[FileRun], notes: list[str]) -> Run:
     """Files of one rank are its windows, or other processes if they overlap in time or differ in GPU model."""
     _check_alike(parts)
-    processes: list[list[Part]] = []
+    processes: list[list[FileRun]] = []
     moved: list[str] = []
     taken = {rank for part in parts for rank in _ranks(part.run)}
     for part in sorted(parts, key=lambda part: min(_ranks(part.run))):
@@ -30,7 +30,7 @@ def join_traces(parts: Sequence[Part], notes: list[str]) -> Run:
                 _check_distinct(part, other)
             run = _shift_ranks(part.run, max(taken) + 1 - min(_ranks(part.run)))
             taken |= _ranks(run)
-            processes.append([Part(part.name, run)])
+            processes.append([FileRun(part.name, run)])
             moved.append(f"{part.name} as rank {min(_ranks(run))}")
     if moved:
         notes.append(f"Files that have the same rank, or none, were counted as separate processes: {listed(moved)}.")
@@ -52,7 +52,7 @@ def join_traces(parts: Sequence[Part], notes: list[str]) -> Run:
     return combine(runs, shared_ids=False)
 
 
-def _check_alike(parts: Sequence[Part]) -> None:
+def _check_alike(parts: Sequence[FileRun]) -> None:
     first = parts[0]
     for part in parts[1:]:
         ours, theirs = first.run.info, part.run.info
@@ -63,7 +63,7 @@ def _check_alike(parts: Sequence[Part]) -> None:
             )
 
 
-def _check_distinct(part: Part, other: Part) -> None:
+def _check_distinct(part: FileRun, other: FileRun) -> None:
     """Different processes do not start most of their activities in the very same nanoseconds for as long."""
     columns = ["start_ns", "time_s", "device"]
     ours, theirs = (p.run.activities.head(1000)[columns].drop_duplicates() for p in (part, other))
@@ -74,7 +74,7 @@ def _check_distinct(part: Part, other: Part) -> None:
         )
 
 
-def _concurrent(part: Part, other: Part) -> bool:
+def _concurrent(part: FileRun, other: FileRun) -> bool:
     """Clocks that count from each file's own start cannot show that one file follows the other."""
     ours, theirs = span_ns(part.run), span_ns(other.run)
     dated = part.run.info.clock == "unix"

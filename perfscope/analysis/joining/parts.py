@@ -13,7 +13,7 @@ Role = Literal["trace", "counters", "summary", "log", "nothing"]
 
 
 @dataclass(frozen=True)
-class Part:
+class FileRun:
     """One file's run, and the name by which messages refer to it."""
 
     name: str

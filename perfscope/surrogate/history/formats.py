@@ -41,8 +41,10 @@ def _recording(path: Path) -> Recording:
             found = None if _OUR_ROW.match(text[start : start + 20_000]) else read_tuner_file(text[start:])
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
-        records = [] if found else records_of(json_values(text, path, "measurement", DOCS))
-        return found or Recording(records, one_run=not all(record.gpu for record in records))
+        if found:
+            return found
+        records = records_of(json_values(text, path, "measurement", DOCS))
+        return Recording(records, one_run=not all(record.gpu for record in records))
     from perfscope.surrogate.history.sheets import read_sheet
 
     if sheet := read_sheet(text, path):

@@ -35,7 +35,8 @@ def read_outcomes(
             warnings.append(f"{path}: left out {counted(lacking, 'row')} with no {objective}.")
         strangers = 0
         for record in records:
-            matches = [record.id] if record.id in ids else by_params.get(_key(record), []) if record.params else []
+            same_params = by_params.get(_key(record), []) if record.params else []
+            matches = [record.id] if record.id in ids else same_params
             if len(matches) == 1:
                 found.setdefault(str(matches[0]), []).append(record.outcome)
             else:

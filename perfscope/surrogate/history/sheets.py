@@ -102,18 +102,15 @@ def _readings(name: str, table: TextTable, numbers: Numbers, source: Source) -> 
 
 def _statuses(table: TextTable) -> list[str | None]:
     """Why each row failed, which some tools write in the place of the time."""
-    failed = ["" if cell.lower() in ("0", "false", "no") or is_blank(cell) else cell for cell in table.cells("failed")]
-    return [
-        why
-        or (
-            status
-            if not is_blank(status) and status.lower() not in _WORKED
-            else time
-            if _FAILURE.search(time)
-            else None
-        )
-        for why, status, time in zip(failed, table.cells("status"), table.cells("time"), strict=True)
-    ]
+    return list(map(_why_failed, table.cells("failed"), table.cells("status"), table.cells("time")))
+
+
+def _why_failed(failed: str, status: str, time: str) -> str | None:
+    if not is_blank(failed) and failed.lower() not in ("0", "false", "no"):
+        return failed
+    if not is_blank(status) and status.lower() not in _WORKED:
+        return status
+    return time if _FAILURE.search(time) else None
 
 
 def _parameters(table: TextTable) -> list[int]:
@@ -121,9 +118,11 @@ def _parameters(table: TextTable) -> list[int]:
     end = min(table.names.index(name) for name in _UNITS if name in table.names)
     free = [index for index, name in enumerate(table.names) if name not in (*_LABELS, *_UNITS)]
     before, after = [index for index in free if index < end], [index for index in free if index > end]
-    apart = [*before, *(index for index, name in enumerate(table.names) if name == "gpu")]
-    if not after or (before and len({tuple(row[index] for index in apart) for row in table.rows}) == len(table.rows)):
+    identifying = [*before, *(index for index, name in enumerate(table.names) if name == "gpu")]
+    identities = {tuple(row[index] for index in identifying) for row in table.rows}
+    if not after or (before and len(identities) == len(table.rows)):
         return before
+    # A column with fractions or times of day in it is a result.
     return before + [index for index in after if not any(re.search(r"\d[.,:]\d", row[index]) for row in table.rows)]
 
 

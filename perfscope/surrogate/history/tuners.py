@@ -98,8 +98,6 @@ def _t4(whole: Mapping[str, Any]) -> list[Record]:
         readings = {reading["name"].lower(): reading for reading in result.get("measurements") or ()}
         time, times = readings.get("time", {}), result.get("times") or {}
         runs = [run for given in times.get("runtimes") or () if (run := positive(given))]
-        status = result.get("invalidity", "correct")
-        status = ("correctness" if result.get("correctness") == 0 else None) if status == "correct" else status
         unit = metadata.get("timeunit") or time.get("unit")
         if "value" in time:
             time_s = positive(time["value"]) and positive(time["value"], _seconds(time.get("unit") or unit))
@@ -109,9 +107,16 @@ def _t4(whole: Mapping[str, Any]) -> list[Record]:
         energy_j = positive(energy.get("value"), _JOULES[energy.get("unit") or ""])
         spent = [times.get(name) for name in ("compilation", "compilation_time", "validation")]
         cost = sum(positive(part) or 0 for part in (*spent, times.get("benchmark") or sum(runs)))
-        outcome, params = outcome_of(time_s, energy_j, status), params_from(result["configuration"])
+        outcome, params = outcome_of(time_s, energy_j, _t4_failure(result)), params_from(result["configuration"])
         records.append(Record(params, outcome, gpu or None, cost_s=positive(cost, _seconds(unit)) if unit else None))
     return records
+
+
+def _t4_failure(result: Mapping[str, Any]) -> str | None:
+    status: str | None = result.get("invalidity", "correct")
+    if status != "correct":
+        return status
+    return "correctness" if result.get("correctness") == 0 else None
 
 
 def _ktt(whole: Mapping[str, Any]) -> list[Record]:

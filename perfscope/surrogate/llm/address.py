@@ -16,7 +16,7 @@ _OPENAI_HOST = "api.openai.com"
 
 
 @dataclass(frozen=True)
-class Address:
+class EndpointAddress:
     url: str
     """Without a user, a password or a query."""
     on_this_machine: bool
@@ -34,7 +34,7 @@ class Address:
         return text
 
 
-def address_of(url: str) -> Address:
+def address_of(url: str) -> EndpointAddress:
     try:
         parts = urlsplit(url.strip())
         _ = parts.port
@@ -59,7 +59,7 @@ def address_of(url: str) -> Address:
     own_credentials = parts.username or parts.password or os.environ.get(KEY_VARIABLES[0], "").strip()
     forms = {form for secret in secrets if secret for form in (secret, quote(secret, safe="", errors="replace"))}
     path = parts.path.rstrip("/").removesuffix("/chat/completions") if parts.path.strip("/") else "/v1"
-    return Address(
+    return EndpointAddress(
         f"{parts.scheme}://{host}{path}",
         _is_loopback(parts.hostname),
         key,

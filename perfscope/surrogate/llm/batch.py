@@ -10,7 +10,7 @@ import openai
 
 from perfscope.surrogate.forecaster import Floats
 from perfscope.surrogate.llm import refusals
-from perfscope.surrogate.llm.address import NO_KEY, Address
+from perfscope.surrogate.llm.address import NO_KEY, EndpointAddress
 from perfscope.surrogate.llm.dialect import Dialect
 from perfscope.surrogate.llm.limits import Limits
 from perfscope.surrogate.llm.replies import Reply, read_reply
@@ -28,7 +28,7 @@ class Link:
     """An endpoint, and what has been learnt about it."""
 
     model: str
-    address: Address
+    address: EndpointAddress
     limits: Limits
     spent: Spent
     dialect: Dialect

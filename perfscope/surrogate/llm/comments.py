@@ -103,5 +103,6 @@ def _other(text: str, language: str) -> str:
     for kind, token in lexer.get_tokens(text):
         directive = kind is Comment.Preproc or kind is Comment.PreprocFile
         spoken = is_token_subtype(kind, String.Doc) or (is_token_subtype(kind, Comment) and not directive)
-        kept.append(("\n" if token.endswith("\n") else " ") if spoken else token)
+        gap = "\n" if token.endswith("\n") else " "
+        kept.append(gap if spoken else token)
     return "".join(kept)

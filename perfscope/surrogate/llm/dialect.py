@@ -37,7 +37,9 @@ class Dialect:
 
     @property
     def output_tokens(self) -> int:
-        return (24 if self.forced else 6) if self.top_logprobs else 8192 if self.reasons else 300
+        if self.top_logprobs:
+            return 24 if self.forced else 6
+        return 8192 if self.reasons else 300
 
     def request(self, text: str) -> dict[str, Any]:
         task, user = prompt.instructions(), f"{text}\n\n{prompt.request(as_json=not self.top_logprobs)}"

@@ -12,7 +12,7 @@ from perfscope.surrogate.llm.batch import Batch, Link
 from perfscope.surrogate.llm.cache import Cache, key_of
 from perfscope.surrogate.llm.dialect import Dialect
 from perfscope.surrogate.llm.limits import Limits
-from perfscope.surrogate.llm.question import Answers, Question
+from perfscope.surrogate.llm.question import Answers, SpeedupQuestion
 from perfscope.surrogate.llm.spending import Spent
 
 _FIRST_REST_S = 120.0
@@ -31,7 +31,7 @@ class Endpoint:
         self._outage = ""
         self._rest_s, self._resting_until = _FIRST_REST_S, 0.0
 
-    def answer(self, questions: Sequence[Question]) -> Answers:
+    def answer(self, questions: Sequence[SpeedupQuestion]) -> Answers:
         link = self._link
         batch = Batch(link, self._cache.keep)
         task = key_of(link.address.url, link.model, prompt.instructions())

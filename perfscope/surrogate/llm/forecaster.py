@@ -18,7 +18,7 @@ from perfscope.surrogate.forecaster import Floats, Opinions, SearchEvidence
 from perfscope.surrogate.llm import bins, prompt
 from perfscope.surrogate.llm.cache import FILE_NAME, Cache
 from perfscope.surrogate.llm.limits import Limits
-from perfscope.surrogate.llm.question import Answers, Model, Question, fingerprint
+from perfscope.surrogate.llm.question import Answers, Model, SpeedupQuestion, fingerprint
 from perfscope.surrogate.llm.recalibration import Recalibration
 from perfscope.surrogate.llm.spending import Spent
 
@@ -60,7 +60,7 @@ class LlmForecaster:
 
     def answer(self, candidates: Sequence[Candidate], evidence: SearchEvidence) -> Answers:
         """The model's own distributions, not recalibrated, against ``evidence.reference``."""
-        questions = [Question(candidate, evidence) for candidate in candidates]
+        questions = [SpeedupQuestion(candidate, evidence) for candidate in candidates]
         fitting = [place for place, question in enumerate(questions) if not prompt.too_long(question)]
         with self._lock:
             started = time.monotonic()

@@ -9,7 +9,7 @@ from perfscope.surrogate.llm.adapter import read_manifest
 from perfscope.surrogate.llm.bins import repaired
 from perfscope.surrogate.llm.limits import Limits
 from perfscope.surrogate.llm.prompt import short_text
-from perfscope.surrogate.llm.question import Answers, Question
+from perfscope.surrogate.llm.question import Answers, SpeedupQuestion
 from perfscope.surrogate.llm.spending import Spent
 
 _AT_ONCE = 16
@@ -20,15 +20,15 @@ class LocalModel:
 
     def __init__(self, folder: Path, limits: Limits) -> None:
         self.manifest = read_manifest(folder)
-        from perfscope.surrogate.llm.network import Network
+        from perfscope.surrogate.llm.network import LoadedTransformer
 
-        self._network = Network(self.manifest.base)
+        self._network = LoadedTransformer(self.manifest.base)
         self._network.load_adapter(folder)
         self._limits = limits
         self._known: dict[str, Floats | None] = {}
         self.spent = Spent()
 
-    def answer(self, questions: Sequence[Question]) -> Answers:
+    def answer(self, questions: Sequence[SpeedupQuestion]) -> Answers:
         texts = [short_text(question) for question in questions]
         self.spent.cached += sum(self._known.get(text) is not None for text in texts)
         new = [text for text in dict.fromkeys(texts) if text not in self._known]

@@ -6,14 +6,16 @@ import numpy as np
 import torch
 
 from perfscope.surrogate.llm.bins import LETTERS
-from perfscope.surrogate.llm.network import Network, Tokens
+from perfscope.surrogate.llm.network import LoadedTransformer, Tokens
 
 BATCH = 8
 Example = tuple[Tokens, int]
 """A prompt, and the bin that was measured."""
 
 
-def fit(network: Network, tasks: Sequence[Sequence[Example]], steps: int, rate: float, seed: int) -> Iterator[float]:
+def fit(
+    network: LoadedTransformer, tasks: Sequence[Sequence[Example]], steps: int, rate: float, seed: int
+) -> Iterator[float]:
     """Gives the network an adapter and trains it, yielding each step's loss."""
     weights = network.new_adapter(seed)
     optimiser = torch.optim.AdamW(weights, lr=rate, betas=(0.9, 0.98), weight_decay=0.0, foreach=True)

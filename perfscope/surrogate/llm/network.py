@@ -27,7 +27,7 @@ _UNREADABLE = (OSError, ValueError, KeyError, TypeError, RuntimeError, Safetenso
 Tokens = list[int]
 
 
-class Network:
+class LoadedTransformer:
     def __init__(self, base: str) -> None:
         transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
         transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]

@@ -14,7 +14,7 @@ from perfscope.core.candidate import Candidate, Outcome, Value
 from perfscope.core.gpu import Gpu
 from perfscope.surrogate.llm import bins
 from perfscope.surrogate.llm.comments import without_comments
-from perfscope.surrogate.llm.question import Question
+from perfscope.surrogate.llm.question import SpeedupQuestion
 
 MAX_SOURCE_CHARACTERS = 100_000
 NEIGHBOURS = 5
@@ -43,11 +43,11 @@ def request(*, as_json: bool) -> str:
     return _JSON if as_json else _LETTER
 
 
-def too_long(question: Question) -> bool:
+def too_long(question: SpeedupQuestion) -> bool:
     return any(len(c.source or "") > MAX_SOURCE_CHARACTERS for c in (question.candidate, question.evidence.reference))
 
 
-def full_text(question: Question) -> str:
+def full_text(question: SpeedupQuestion) -> str:
     """What stays the same between candidates comes first, for servers that cache prefixes."""
     candidate, evidence = question.candidate, question.evidence
     reference = evidence.reference
@@ -68,7 +68,7 @@ def full_text(question: Question) -> str:
     return "\n\n".join([*parts, f"Candidate:\n{_fenced(_facts(candidate, question) + source)}"])
 
 
-def short_text(question: Question) -> str:
+def short_text(question: SpeedupQuestion) -> str:
     """For a model that was trained on it, and so needs no instructions. Parameters are a table's two rows."""
     candidate, evidence = question.candidate, question.evidence
     reference = evidence.reference
@@ -103,7 +103,7 @@ def _launch(candidate: Candidate) -> list[str]:
     return [f"{name}: {msgspec.json.encode(v).decode()}" for name in names if (v := getattr(candidate, name))]
 
 
-def _facts(candidate: Candidate, question: Question) -> list[str]:
+def _facts(candidate: Candidate, question: SpeedupQuestion) -> list[str]:
     lines = [f"params: {json.dumps(candidate.params, sort_keys=True)}"] if candidate.params else []
     lines += _launch(candidate)
     counters = question.evidence.notes.get(candidate.id, {}).get("counters") or {}
@@ -142,7 +142,7 @@ def _fenced(lines: list[str]) -> str:
     return f"BEGIN DATA {tag}\n{text}\nEND DATA {tag}"
 
 
-def _nearest(question: Question) -> list[tuple[Candidate, Outcome]]:
+def _nearest(question: SpeedupQuestion) -> list[tuple[Candidate, Outcome]]:
     candidate, evidence = question.candidate, question.evidence
     others = [
         (other, outcome)

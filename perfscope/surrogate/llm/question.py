@@ -13,7 +13,7 @@ from perfscope.surrogate.llm.spending import Spent
 
 
 @dataclass(frozen=True)
-class Question:
+class SpeedupQuestion:
     """How much faster is ``candidate`` than ``evidence.reference``?"""
 
     candidate: Candidate
@@ -34,7 +34,7 @@ class Model(Protocol):
     def any_reference(self) -> bool:
         """Whether it can compare with any candidate. An adapter knows only the reference that it was trained with."""
 
-    def answer(self, questions: Sequence[Question]) -> Answers:
+    def answer(self, questions: Sequence[SpeedupQuestion]) -> Answers:
         """A failure is an abstention with a warning, never an exception."""
 
 

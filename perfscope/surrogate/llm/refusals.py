@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 
-from perfscope.surrogate.llm.address import KEY_VARIABLES, Address
+from perfscope.surrogate.llm.address import KEY_VARIABLES, EndpointAddress
 
 _TOO_LONG = re.compile(r"context.(?:length|size|window)|too (?:long|large)|too many tokens", re.IGNORECASE)
 
@@ -42,7 +42,7 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
     return None
 
 
-def explained(status: int, complaint: str, address: Address) -> str:
+def explained(status: int, complaint: str, address: EndpointAddress) -> str:
     if status in (401, 403):
         # Without the server's words, which often quote a part of the key.
         return f"refused access (HTTP {status}). Set {KEY_VARIABLES[0]} to a key that it accepts."

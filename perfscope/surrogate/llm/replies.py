@@ -25,12 +25,12 @@ class _Logprobs(msgspec.Struct):
     content: list[_Token] | None = None
 
 
-class _Part(msgspec.Struct):
+class _ContentPart(msgspec.Struct):
     text: str | None = None
 
 
 class _Message(msgspec.Struct):
-    content: str | list[_Part] | None = None
+    content: str | list[_ContentPart] | None = None
     reasoning_content: object = None
     reasoning: object = None
 

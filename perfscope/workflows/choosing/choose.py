@@ -17,7 +17,7 @@ from perfscope.models.forecast import Forecast
 from perfscope.models.forecaster import Forecaster
 from perfscope.models.programs.cautions import held_too_much
 from perfscope.models.programs.energy import idle_power_w
-from perfscope.workflows.choosing.request import LIMIT_OPTIONS, Request
+from perfscope.workflows.choosing.request import LIMIT_OPTIONS, Requirements
 from perfscope.workflows.forecasting.move import RunQuestion
 from perfscope.workflows.runs.load import load_reference
 
@@ -26,7 +26,9 @@ HOUR_S = 3600
 LIMIT_WORDS = {"ttft_s": "time to first token", "itl_s": "time between tokens", "latency_s": "latency"}
 
 
-def choose_for_run(reference: str, request: Request, measured_on: GpuChoice | None = None) -> tuple[Json, list[str]]:
+def choose_for_run(
+    reference: str, request: Requirements, measured_on: GpuChoice | None = None
+) -> tuple[Json, list[str]]:
     """What ``perfscope choose RUN --json`` prints, and the warnings."""
     if odd := [LIMIT_OPTIONS[key] for key in request.limits.most if key != "latency_s"]:
         raise InputError(f"{odd[0]} is for `perfscope choose llm MODEL`. Limit a run with --max-latency.")
@@ -41,7 +43,7 @@ def choose_for_run(reference: str, request: Request, measured_on: GpuChoice | No
     return result_json({"run": reference}, request, found), list(dict.fromkeys(warnings))
 
 
-def _run_option(offer: Offer, forecast: Forecast, gpus: int, idle_w: float | None, request: Request) -> Json:
+def _run_option(offer: Offer, forecast: Forecast, gpus: int, idle_w: float | None, request: Requirements) -> Json:
     limits, rate = request.limits, request.rate
     if forecast.time_s is None:
         return refusal(offer, forecast.missing["time_s"])
@@ -72,7 +74,7 @@ def _run_option(offer: Offer, forecast: Forecast, gpus: int, idle_w: float | Non
     }
 
 
-def offers_by_gpu(request: Request) -> list[tuple[Gpu, list[Offer]]]:
+def offers_by_gpu(request: Requirements) -> list[tuple[Gpu, list[Offer]]]:
     gpus: list[Gpu] = []
     for offer in request.prices.offers:
         if offer.gpu not in gpus:
@@ -131,19 +133,15 @@ def cost_json(per_hour: float | None, power_w: Estimate | None, rate: float, tok
         return msgspec.structs.asdict(power_w.scaled(1 / per_s)) if power_w else None
 
     per_request = per_hour and per_hour / HOUR_S / rate
-    by_token = (
-        {
-            "cost_per_million_tokens": per_request and per_request / tokens * 1e6,
-            "energy_per_token_j": energy(rate * tokens),
-        }
-        if tokens
-        else {}
-    )
+    by_token: Json = {}
+    if tokens:
+        per_million = per_request and per_request / tokens * 1e6
+        by_token = {"cost_per_million_tokens": per_million, "energy_per_token_j": energy(rate * tokens)}
     by_request = {"cost_per_request": per_request, "total_power_w": energy(1), "energy_per_request_j": energy(rate)}
     return {"cost_per_hour": per_hour, **by_request, **by_token}
 
 
-def result_json(workload: Json, request: Request, found: Sequence[Json]) -> Json:
+def result_json(workload: Json, request: Requirements, found: Sequence[Json]) -> Json:
     """``found`` holds options and refusals."""
 
     def order(option: Json) -> tuple[float, ...]:

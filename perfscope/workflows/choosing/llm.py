@@ -20,7 +20,7 @@ from perfscope.models.serving.forecast import forecast_llms
 from perfscope.models.serving.workload import Workload
 from perfscope.workflows.choosing import choose
 from perfscope.workflows.choosing.choose import Json
-from perfscope.workflows.choosing.request import Kind, Request
+from perfscope.workflows.choosing.request import Kind, Requirements
 
 TENSOR_PARALLEL = (1, 2, 4, 8)
 _BATCHES = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
@@ -113,7 +113,7 @@ class _Deployment:
 
 
 def choose_for_llm(
-    workload: Workload, kinds: Sequence[Kind], parallel: Sequence[int], request: Request
+    workload: Workload, kinds: Sequence[Kind], parallel: Sequence[int], request: Requirements
 ) -> tuple[Json, list[str]]:
     """What ``perfscope choose llm --json`` prints, and the warnings. ``parallel`` are the degrees to try."""
     rates, warnings = request.rate * np.array([kind.share for kind in kinds]), list(request.prices.warnings)
@@ -182,7 +182,7 @@ def _options(offer: Offer, pools: Sequence[_Deployment], rates: Floats, kinds: S
     return options or [choose.refusal(offer, max(reasons)[1])]
 
 
-def _mix(pools: Sequence[_Deployment], rates: Floats, kinds: Sequence[Kind], request: Request) -> Json | None:
+def _mix(pools: Sequence[_Deployment], rates: Floats, kinds: Sequence[Kind], request: Requirements) -> Json | None:
     by_cost = request.by == "cost"
     pools = [pool for pool in pools if by_cost or pool.idle_w > 0]
     if not pools:

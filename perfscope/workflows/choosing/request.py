@@ -29,7 +29,7 @@ class Kind:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class Requirements:
     rate: float
     limits: LatencyLimits
     by: Literal["cost", "energy"]
@@ -47,7 +47,7 @@ class Request:
         prices: Path | None,
         gpus: Sequence[str],
         calibrated: bool,
-    ) -> "Request":
+    ) -> "Requirements":
         """From the words of the command line."""
         if not 1 / MAX_RATE <= rate <= MAX_RATE:
             raise InputError(f"--rate is {rate:g}. Give requests a second, from {1 / MAX_RATE:f} to {MAX_RATE:,.0f}.")
@@ -60,7 +60,7 @@ class Request:
         seconds = {key: _seconds(LIMIT_OPTIONS[key], text) for key, text in most.items() if text is not None}
         limits = LatencyLimits(seconds, _share("--percentile", percentile), _share("--confidence", confidence))
         order: Literal["cost", "energy"] = "energy" if by == "energy" or prices is None else "cost"
-        return Request(rate=rate, limits=limits, by=order, prices=_offers(prices, gpus), calibrated=calibrated)
+        return Requirements(rate=rate, limits=limits, by=order, prices=_offers(prices, gpus), calibrated=calibrated)
 
 
 def kinds_of(texts: Sequence[str]) -> list[Kind]:

@@ -64,6 +64,7 @@ class LlmWorkload(Workload):
         lengths = given.input_tokens
         if lengths == ():
             raise InputError("input_tokens is an empty list. Give one length, or one for each request.")
+        implied_batch = len(lengths) if isinstance(lengths, tuple) else 1
         narrow = given.dtype if given.dtype in _NARROW_TYPES else None
         engine = engine_named(given.engine or given.library or "vllm")
         model = _model(given.model, given.quantization or narrow, folder)
@@ -71,7 +72,7 @@ class LlmWorkload(Workload):
             model = replace(model, quantisation=replace(model.quantisation, fp8_cache=False))
         return LlmWorkload(
             model=model,
-            batch=(len(lengths) if isinstance(lengths, tuple) else 1) if given.batch is None else given.batch,
+            batch=implied_batch if given.batch is None else given.batch,
             input_tokens=lengths,
             output_tokens=given.output_tokens,
             tensor_parallel=given.tensor_parallel,

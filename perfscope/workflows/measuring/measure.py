@@ -11,7 +11,7 @@ from perfscope.collectors.harness.target import MeasuredDevice, find_target
 from perfscope.collectors.harness.trial import check_measurable, run_trial
 from perfscope.core.candidate import Candidate
 from perfscope.core.errors import InputError, missing_extra
-from perfscope.workflows.searching.fleet import Device
+from perfscope.workflows.searching.fleet import WorkerGpu
 
 __all__ = [
     "CandidateMeasurement",
@@ -51,7 +51,7 @@ def measure_task(candidate: Candidate, reference: Candidate, options: Options) -
     return run_trial(candidate, reference, options, find_target(options.device))
 
 
-def identify(device: str) -> Device:
+def identify(device: str) -> WorkerGpu:
     """This machine's device, as a fleet knows it. All the cores of a host are one, since they disturb each other."""
     target = find_target(device)
-    return Device(target.label, target.identity.uuid if target.identity else f"{socket.gethostname()} cpu")
+    return WorkerGpu(target.label, target.identity.uuid if target.identity else f"{socket.gethostname()} cpu")

@@ -31,7 +31,7 @@ _ROW_START = '{"schema": 1, "id": '
 
 
 @dataclass(frozen=True)
-class Measured:
+class MeasuredCandidates:
     measurements: list[CandidateMeasurement]
     attempts: list[CandidateMeasurement]
     """All but the lists' references."""
@@ -61,7 +61,7 @@ def measure_all(
     *,
     cluster: str | None = None,
     gpu: str | None = None,
-) -> Measured:
+) -> MeasuredCandidates:
     for task in tasks:
         check_measurable(task.candidate, options.device)
         check_measurable(task.reference, options.device)
@@ -90,7 +90,7 @@ def measure_all(
     ordered = [done[index] for index in range(len(tasks))]
     warnings += dict.fromkeys(warning for each in ordered for warning in each.warnings)
     attempts = [each for each, task in zip(ordered, tasks, strict=True) if not task.is_baseline]
-    return Measured(ordered, attempts, path, warnings)
+    return MeasuredCandidates(ordered, attempts, path, warnings)
 
 
 def _on_fleet(

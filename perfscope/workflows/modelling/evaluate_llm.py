@@ -8,7 +8,7 @@ from perfscope.core.errors import InputError, UnavailableError
 from perfscope.surrogate.llm import scores
 from perfscope.surrogate.llm.forecaster import LlmForecaster
 from perfscope.surrogate.llm.local import LocalModel
-from perfscope.surrogate.llm.pool import Pool, sample_all
+from perfscope.surrogate.llm.pool import MeasuredPool, sample_all
 
 _FEW = 50
 
@@ -23,7 +23,7 @@ class Evaluation:
 
 
 def evaluate_llm(
-    llm: LlmForecaster, pools: Sequence[Pool], *, limit: int, seed: int, progress: Callable[[str], None]
+    llm: LlmForecaster, pools: Sequence[MeasuredPool], *, limit: int, seed: int, progress: Callable[[str], None]
 ) -> Evaluation:
     """On a random sample of ``limit`` candidates. No prompt shows a measurement."""
     warnings = []

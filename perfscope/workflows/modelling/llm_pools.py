@@ -15,12 +15,12 @@ from perfscope.surrogate.forecaster import SearchEvidence
 from perfscope.surrogate.history import read_table
 from perfscope.surrogate.history.measured import read_outcomes
 from perfscope.surrogate.inputs import target_of
-from perfscope.surrogate.llm.pool import Pool
+from perfscope.surrogate.llm.pool import MeasuredPool
 from perfscope.surrogate.store import SUFFIX, SearchFile, is_search_file
 from perfscope.workflows.searching.searches import searches_folder
 
 
-def read_pools(names: Sequence[str], gpu: str | None, candidates: Path | None) -> tuple[list[Pool], list[str]]:
+def read_pools(names: Sequence[str], gpu: str | None, candidates: Path | None) -> tuple[list[MeasuredPool], list[str]]:
     """A pool for each search or file, and warnings. ``candidates`` has the source that a file's rows lack."""
     if not names:
         raise InputError(
@@ -67,7 +67,7 @@ def _is_search(path: Path) -> bool:
 
 def _pool(
     name: str, gpu: Gpu | None, objective: Objective, candidates: Sequence[Candidate], outcomes: Mapping[str, Outcome]
-) -> Pool:
+) -> MeasuredPool:
     costs = {
         id: outcome.cost(objective) for id, outcome in outcomes.items() if outcome.failed or outcome.cost(objective)
     }
@@ -77,4 +77,4 @@ def _pool(
     reference = next((candidate for candidate in working if candidate.reference), working[0])
     others = [candidate for candidate in candidates if candidate.id in costs and candidate is not reference]
     speed_ups = (costs[reference.id] or 0.0) / np.array([costs[candidate.id] or np.inf for candidate in others])
-    return Pool(SearchEvidence(gpu, objective, reference), others, speed_ups)
+    return MeasuredPool(SearchEvidence(gpu, objective, reference), others, speed_ups)

@@ -14,7 +14,7 @@ from perfscope.analysis.units import counted
 from perfscope.core.errors import InputError, os_reason
 from perfscope.surrogate.llm import adapter, scores
 from perfscope.surrogate.llm.bins import bin_of
-from perfscope.surrogate.llm.pool import Pool, sample_all
+from perfscope.surrogate.llm.pool import MeasuredPool, sample_all
 from perfscope.surrogate.llm.prompt import short_text, too_long
 from perfscope.surrogate.llm.question import fingerprint
 from perfscope.workflows.modelling.evaluate_llm import few
@@ -24,7 +24,7 @@ _MOST_STEPS = 400  # Unless asked for more. With the default model, that is unde
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class AdapterPlan:
     base: str
     examples: int
     held_out: int
@@ -37,7 +37,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Trained:
+class TrainedAdapter:
     examples: int
     steps: int
     held_out: int
@@ -45,19 +45,21 @@ class Trained:
     warnings: list[str]
 
 
-def train_llm(pools: Sequence[Pool], folder: Path, plan: Plan, progress: Callable[[str], None]) -> Trained:
+def train_llm(
+    pools: Sequence[MeasuredPool], folder: Path, plan: AdapterPlan, progress: Callable[[str], None]
+) -> TrainedAdapter:
     if not 0 < plan.learning_rate < 1:
         raise InputError(f"The learning rate is {plan.learning_rate}. Give one between 0 and 1, such as 0.0005.")
     splits = _split(pools, plan)
     base = str(Path(plan.base).resolve()) if Path(plan.base[:255]).is_dir() else plan.base
     with _staged(folder) as scratch:
-        from perfscope.surrogate.llm.network import Network, Tokens
+        from perfscope.surrogate.llm.network import LoadedTransformer, Tokens
 
         progress(f"Loading {base}...")
-        network = Network(base)
+        network = LoadedTransformer(base)
         from perfscope.surrogate.llm.lora import BATCH, fit
 
-        def encoded(pool: Pool) -> tuple[list[Tokens], Pool]:
+        def encoded(pool: MeasuredPool) -> tuple[list[Tokens], MeasuredPool]:
             prompts = [None if too_long(one) else network.encode(short_text(one)) for one in pool.questions]
             return [one for one in prompts if one], pool.take([place for place, one in enumerate(prompts) if one])
 
@@ -96,10 +98,10 @@ def train_llm(pools: Sequence[Pool], folder: Path, plan: Plan, progress: Callabl
         warnings.append(f"Left out {counted(dropped, 'candidate')} too long for the model's context.")
     if (tuned.brier or 0) >= (plain.brier or 0):
         warnings.append("The tuned model does not beat the base rate. Give it more examples or steps.")
-    return Trained(examples, steps, held_out, [tuned, untuned, plain], warnings)
+    return TrainedAdapter(examples, steps, held_out, [tuned, untuned, plain], warnings)
 
 
-def _split(pools: Sequence[Pool], plan: Plan) -> list[tuple[Pool, Pool]]:
+def _split(pools: Sequence[MeasuredPool], plan: AdapterPlan) -> list[tuple[MeasuredPool, MeasuredPool]]:
     """Training and held-out candidates. One that is held out of any pool is trained on in none."""
     tests = sample_all([pool.sample(max(len(pool) // 4, 1), plan.seed) for pool in pools], plan.held_out, plan.seed)
     held = {fingerprint(candidate) for test in tests for candidate in test.candidates}
@@ -107,7 +109,7 @@ def _split(pools: Sequence[Pool], plan: Plan) -> list[tuple[Pool, Pool]]:
     if not trains:
         raise InputError("No candidate is left to train on once some are held out. Give more measurements.")
 
-    def part(parts: Sequence[Pool], pool: Pool) -> Pool:
+    def part(parts: Sequence[MeasuredPool], pool: MeasuredPool) -> MeasuredPool:
         return next((one for one in parts if one.evidence is pool.evidence), pool.take([]))
 
     return [(part(trains, pool), part(tests, pool)) for pool in pools]

@@ -23,14 +23,14 @@ from perfscope.core.run import Device, Run
 Status = Literal["ok", "limited", "unavailable", "wrong"]
 
 
-class Check(msgspec.Struct, frozen=True):
+class SetupCheck(msgspec.Struct, frozen=True):
     name: str
     status: Status
     detail: str
     """What was found and, unless all is well, the next step."""
 
 
-def examine() -> list[Check]:
+def examine() -> list[SetupCheck]:
     """Look at everything that `perfscope profile` can use."""
     sampler = PowerSampler()
     sampler.start()
@@ -51,43 +51,47 @@ def examine() -> list[Check]:
     ]
 
 
-def _driver() -> Check:
+def _driver() -> SetupCheck:
     answer = ask_driver(os.environ)
     if answer.problem is None:
-        return Check("driver", "ok", f"CUDA {answer.cuda_version or 'of an unknown version'}.")
+        return SetupCheck("driver", "ok", f"CUDA {answer.cuda_version or 'of an unknown version'}.")
     fix = "Install NVIDIA's driver, or start the container with --gpus all."
     if "CUDA_VISIBLE_DEVICES" in os.environ and "not installed" not in answer.problem:
         fix = f"Check CUDA_VISIBLE_DEVICES, which is {os.environ['CUDA_VISIBLE_DEVICES']!r}."
     if AMD_DEVICE.exists():
         fix = "An AMD GPU is present: PyTorch programs can be traced on it, without power or counters."
-    return Check("driver", "unavailable", f"{answer.problem[0].upper()}{answer.problem[1:]}. {fix}")
+    return SetupCheck("driver", "unavailable", f"{answer.problem[0].upper()}{answer.problem[1:]}. {fix}")
 
 
-def _gpu(device: Device, sensors: Run) -> Check:
+def _gpu(device: Device, sensors: Run) -> SetupCheck:
     name, label = f"GPU {device.id}", device.name or "No name"
     samples = sensors.power[sensors.power.device == device.id]
     utilization = samples.utilization.max()
     if is_busy(utilization, samples.memory_bytes.max()):
-        return Check(name, "limited", f"{label}, {utilization:.0%} busy. Other work will be in its power and energy.")
+        return SetupCheck(
+            name, "limited", f"{label}, {utilization:.0%} busy. Other work will be in its power and energy."
+        )
     if device.gpu is None or device.gpu.source != "catalogue":
-        return Check(name, "ok", f"{label}. Its ceilings come from what the device reports, not from the catalogue.")
-    return Check(name, "ok", f"{label}, known as {device.gpu.id}.")
+        return SetupCheck(
+            name, "ok", f"{label}. Its ceilings come from what the device reports, not from the catalogue."
+        )
+    return SetupCheck(name, "ok", f"{label}, known as {device.gpu.id}.")
 
 
-def _power(sensors: Run) -> Check:
+def _power(sensors: Run) -> SetupCheck:
     if reason := sensors.info.missing.get("power"):
-        return Check("power", "unavailable", reason)
+        return SetupCheck("power", "unavailable", reason)
     answered = sensors.power.groupby("device")[["power_w", "instant_power_w", "energy_j"]].count() > 0
     if not answered.power_w.any():
-        return Check("power", "unavailable", "NVML reports no power, as on many virtual GPUs. Use a physical one.")
+        return SetupCheck("power", "unavailable", "NVML reports no power, as on many virtual GPUs. Use a physical one.")
     gaps = {
         "power_w": "Some GPUs report no power.",
         "instant_power_w": "There is no instant power, so readings may be one-second averages.",
         "energy_j": "There is no energy counter, so energy is integrated from power.",
     }
     if found := [gap for column, gap in gaps.items() if not answered[column].all()]:
-        return Check("power", "limited", " ".join(found))
-    return Check("power", "ok", "NVML gives instant power and an energy counter.")
+        return SetupCheck("power", "limited", " ".join(found))
+    return SetupCheck("power", "ok", "NVML gives instant power and an energy counter.")
 
 
 def _pythons() -> list[PythonEnvironment]:
@@ -96,66 +100,66 @@ def _pythons() -> list[PythonEnvironment]:
     return [python for python in found if python] or [PythonEnvironment(executable=sys.executable)]
 
 
-def _pytorch(pythons: list[PythonEnvironment]) -> Check:
+def _pytorch(pythons: list[PythonEnvironment]) -> SetupCheck:
     python = max(pythons, key=lambda python: (python.torch_has_cuda, python.has_torch))
     if python.torch_has_cuda:
-        return Check("PyTorch tracing", "ok", f"{python.executable} has a GPU build of PyTorch.")
+        return SetupCheck("PyTorch tracing", "ok", f"{python.executable} has a GPU build of PyTorch.")
     found = "a CPU-only PyTorch" if python.has_torch else "no PyTorch"
     detail = f"{python.executable} has {found}. For FLOPs and bytes from shapes, use a Python with a CUDA build."
-    return Check("PyTorch tracing", "unavailable", detail)
+    return SetupCheck("PyTorch tracing", "unavailable", detail)
 
 
-def _cupti(pythons: list[PythonEnvironment]) -> Check:
+def _cupti(pythons: list[PythonEnvironment]) -> SetupCheck:
     python = max(pythons, key=lambda python: python.has_cupti)
     if mismatch := cupti_mismatch(python, os.environ):
-        return Check("CUPTI tracing", "unavailable", mismatch)
+        return SetupCheck("CUPTI tracing", "unavailable", mismatch)
     if python.has_cupti:
-        return Check("CUPTI tracing", "ok", f"{python.executable} has cupti-python, for programs without PyTorch.")
+        return SetupCheck("CUPTI tracing", "ok", f"{python.executable} has cupti-python, for programs without PyTorch.")
     if python.torch_has_cuda:
         detail = "PyTorch does not need cupti-python, which would replace its CUPTI. For others, use --tracer nsys."
-        return Check("CUPTI tracing", "unavailable", detail)
+        return SetupCheck("CUPTI tracing", "unavailable", detail)
     install = f"{shlex.quote(python.executable)} -m pip install cupti-python"
-    return Check("CUPTI tracing", "unavailable", f"For Python without PyTorch, on CUDA 13: {install}")
+    return SetupCheck("CUPTI tracing", "unavailable", f"For Python without PyTorch, on CUDA 13: {install}")
 
 
-def _nsys() -> Check:
+def _nsys() -> SetupCheck:
     nsys = find_nsys()
     if nsys is None:
-        return Check("nsys tracing", "unavailable", f"For programs in any language: {INSTALL_COMMAND}")
+        return SetupCheck("nsys tracing", "unavailable", f"For programs in any language: {INSTALL_COMMAND}")
     if problem := export_problem(nsys):
-        return Check("nsys tracing", "unavailable", problem)
-    return Check("nsys tracing", "ok", f"{nsys} traces programs in any language.")
+        return SetupCheck("nsys tracing", "unavailable", problem)
+    return SetupCheck("nsys tracing", "ok", f"{nsys} traces programs in any language.")
 
 
-def _counters(has_gpu: bool) -> Check:
+def _counters(has_gpu: bool) -> SetupCheck:
     if find_ncu() is None:
-        return Check("counters", "unavailable", f"--counters needs Nsight Compute: {INSTALL_COMMAND}")
+        return SetupCheck("counters", "unavailable", f"--counters needs Nsight Compute: {INSTALL_COMMAND}")
     if has_gpu and (problem := probe()):
-        return Check("counters", "unavailable", problem)
-    return _needing_gpu(Check("counters", "ok", f"{find_ncu()} reads them for --counters."), has_gpu)
+        return SetupCheck("counters", "unavailable", problem)
+    return _needing_gpu(SetupCheck("counters", "ok", f"{find_ncu()} reads them for --counters."), has_gpu)
 
 
-def _virtual(pythons: list[PythonEnvironment]) -> Check:
+def _virtual(pythons: list[PythonEnvironment]) -> SetupCheck:
     python = max(pythons, key=lambda python: python.has_torch)
     executable = shlex.quote(python.executable)
     if not python.has_torch:
         install = f"{executable} -m pip install torch"
-        return Check("virtual GPU", "unavailable", f"--virtual needs PyTorch, in any build: {install}")
+        return SetupCheck("virtual GPU", "unavailable", f"--virtual needs PyTorch, in any build: {install}")
     if python is pythons[0] and shutil.which("python"):
-        return Check("virtual GPU", "ok", "Needs no GPU: perfscope profile --virtual h100 -- python train.py")
+        return SetupCheck("virtual GPU", "ok", "Needs no GPU: perfscope profile --virtual h100 -- python train.py")
     command = f"perfscope profile --virtual h100 -- {executable} train.py"
-    return Check("virtual GPU", "ok", f"No `python` on PATH has PyTorch, so name the one that does: {command}")
+    return SetupCheck("virtual GPU", "ok", f"No `python` on PATH has PyTorch, so name the one that does: {command}")
 
 
-def _home() -> Check:
+def _home() -> SetupCheck:
     try:
         new_run_path("doctor").unlink()
     except InputError as error:
-        return Check("saved runs", "unavailable", str(error))
-    return Check("saved runs", "ok", f"In {runs_folder()}")
+        return SetupCheck("saved runs", "unavailable", str(error))
+    return SetupCheck("saved runs", "ok", f"In {runs_folder()}")
 
 
-def _needing_gpu(check: Check, has_gpu: bool) -> Check:
+def _needing_gpu(check: SetupCheck, has_gpu: bool) -> SetupCheck:
     if check.status == "ok" and not has_gpu:
-        return Check(check.name, "unavailable", "Installed, but there is no GPU to use it on.")
+        return SetupCheck(check.name, "unavailable", "Installed, but there is no GPU to use it on.")
     return check

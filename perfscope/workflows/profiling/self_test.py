@@ -17,7 +17,7 @@ from perfscope.collectors.ncu import probe
 from perfscope.collectors.nsight import INSTALL_COMMAND, find_nsys
 from perfscope.core.errors import UnavailableError
 from perfscope.core.run import Run
-from perfscope.workflows.profiling.doctor import Check
+from perfscope.workflows.profiling.doctor import SetupCheck
 from perfscope.workflows.profiling.known_answers import (
     Comparison,
     compare_counters,
@@ -45,21 +45,21 @@ NSYS = Trial("nsys tracing", "ptx", "nsys", "kernels", compare_trace)
 COUNTERS = Trial("counters", "ptx", "ncu", "counters", compare_counters)
 
 
-def self_test(notify: Notify) -> list[Check]:
+def self_test(notify: Notify) -> list[SetupCheck]:
     """One check for each collector. Those that this machine lacks are ``unavailable``, which is not a wrong answer."""
     if problem := ask_driver(os.environ).problem:
         raise UnavailableError(f"The self-test needs an NVIDIA GPU, and {problem}. `perfscope doctor` says more.")
     checks = []
     for trial, obstacle in _obstacles().items():
         if obstacle:
-            checks.append(Check(trial.name, "unavailable", obstacle))
+            checks.append(SetupCheck(trial.name, "unavailable", obstacle))
         else:
             notify(f"Testing {trial.name}.")
             checks.append(run_trial(trial))
     return checks
 
 
-def run_trial(trial: Trial) -> Check:
+def run_trial(trial: Trial) -> SetupCheck:
     """Profile the trial's workload exactly as `perfscope profile` would."""
     with tempfile.TemporaryDirectory(prefix="perfscope-") as folder:
         times = Path(folder) / "times.json"
@@ -76,18 +76,20 @@ def run_trial(trial: Trial) -> Check:
             raise KeyboardInterrupt
         if status := run.info.program_exit_status:
             detail = f"The test program failed with status {status}. It needs 1 GiB of free GPU memory."
-            return Check(trial.name, "wrong", detail)
+            return SetupCheck(trial.name, "wrong", detail)
         comparisons = trial.compare(run, json.loads(times.read_text()))
     reason = run.info.missing.get(trial.gives)
     if trial is POWER and (reason or not comparisons):
-        return Check(trial.name, "unavailable", reason or "This GPU has no limit or energy counter to check against.")
+        return SetupCheck(
+            trial.name, "unavailable", reason or "This GPU has no limit or energy counter to check against."
+        )
     if wrong := [comparison for comparison in comparisons if not comparison.agrees]:
         advice = reason or " ".join(run.info.warnings) or "If the GPU was otherwise idle, please report this."
-        return Check(trial.name, "wrong", f"{'; '.join(map(str, wrong))}. {advice}")
+        return SetupCheck(trial.name, "wrong", f"{'; '.join(map(str, wrong))}. {advice}")
     detail = f"{'; '.join(map(str, comparisons))}."
     if WrappedSession.caveat in run.info.warnings:
-        return Check(trial.name, "limited", f"{detail} {WrappedSession.caveat}")
-    return Check(trial.name, "ok", detail)
+        return SetupCheck(trial.name, "limited", f"{detail} {WrappedSession.caveat}")
+    return SetupCheck(trial.name, "ok", detail)
 
 
 def _obstacles() -> dict[Trial, str | None]:

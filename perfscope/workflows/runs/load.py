@@ -12,7 +12,7 @@ import msgspec
 
 from perfscope.analysis.joining.clocks import in_unix_time, with_interval
 from perfscope.analysis.joining.join import join
-from perfscope.analysis.joining.parts import Part, listed
+from perfscope.analysis.joining.parts import FileRun, listed
 from perfscope.collectors.readers import UnknownFormatError, read_file
 from perfscope.core.errors import InputError, PerfscopeError, os_reason
 from perfscope.core.home import named_runs
@@ -36,7 +36,7 @@ def load_references(
     ``interval_s`` is the time between the samples of a power log that has no times. ``utc_offset_s`` is the zone of
     one that has wall-clock times.
     """
-    parts: list[Part] = []
+    parts: list[FileRun] = []
     notes: list[str] = []
     complete = True
     for path in map(resolve, references):
@@ -47,7 +47,7 @@ def load_references(
             complete = complete and not folder.failures
         else:
             # A shell's process substitution is named like /dev/fd/63.
-            parts.append(Part(str(path) if path.name.isdigit() else path.name, read_file(path)))
+            parts.append(FileRun(str(path) if path.name.isdigit() else path.name, read_file(path)))
     if interval_s is not None:
         parts = _restate(parts, lambda run: with_interval(run, interval_s), "--interval", "without times")
     if utc_offset_s is not None:
@@ -79,18 +79,18 @@ def resolve(reference: str | Path) -> Path:
     return path
 
 
-def _restate(parts: Sequence[Part], change: Callable[[Run], Run | None], option: str, logs: str) -> list[Part]:
+def _restate(parts: Sequence[FileRun], change: Callable[[Run], Run | None], option: str, logs: str) -> list[FileRun]:
     changed = [change(part.run) for part in parts]
     if not any(changed):
         raise InputError(f"{option} is for a power log {logs}, and none of the files is one. Leave it out.")
-    return [Part(part.name, run or part.run) for part, run in zip(parts, changed, strict=True)]
+    return [FileRun(part.name, run or part.run) for part, run in zip(parts, changed, strict=True)]
 
 
 class _Folder:
     """The profiler files directly in a folder, and what else was there."""
 
     def __init__(self, path: Path) -> None:
-        self.parts: list[Part] = []
+        self.parts: list[FileRun] = []
         self.failures: list[PerfscopeError] = []
         self._strays: list[str] = []
         for entry in self._entries(path):
@@ -99,7 +99,7 @@ class _Folder:
                 self._strays.append(entry.name + "/" * entry.is_dir())
                 continue
             try:
-                self.parts.append(Part(entry.name, read_file(entry)))
+                self.parts.append(FileRun(entry.name, read_file(entry)))
             except UnknownFormatError:
                 self._strays.append(entry.name)
             except PerfscopeError as error:

@@ -18,7 +18,7 @@ from perfscope.core.gpu import Gpu
 from perfscope.surrogate.forecaster import CandidateForecaster
 from perfscope.surrogate.history import Table, read_table
 from perfscope.surrogate.inputs import target_of
-from perfscope.workflows.searching.fleet import Device, open_fleet
+from perfscope.workflows.searching.fleet import WorkerGpu, open_fleet
 
 
 class Reading(NamedTuple):
@@ -30,7 +30,7 @@ Job = Callable[[], Reading]
 Json = Mapping[str, Any]
 
 
-class Pool(Protocol):
+class JobRunner(Protocol):
     """Runs jobs. See `Fleet`."""
 
     model: str
@@ -50,7 +50,7 @@ class Bench:
     name: str
     candidates: list[Candidate]
     gpu: Gpu | str
-    pool: Pool
+    pool: JobRunner
     job: Callable[[Candidate], Job]
     settings: Any
     """Whatever else decides the outcomes. Searches that differ in it do not resume each other."""
@@ -132,7 +132,9 @@ def replay_bench(
         )
 
 
-def open_pool(cluster: str | None, identify: Callable[[], Device], gpu: str | None) -> AbstractContextManager[Pool]:
+def open_pool(
+    cluster: str | None, identify: Callable[[], WorkerGpu], gpu: str | None
+) -> AbstractContextManager[JobRunner]:
     return nullcontext(_Here(identify().model)) if cluster is None else open_fleet(cluster, identify, gpu)
 
 
@@ -154,9 +156,9 @@ def _card_of(table: Table, chosen: str | None) -> tuple[Gpu | str, list[str]]:
     return asked or chosen, notes
 
 
-def _stand_in(model: str) -> Device:
+def _stand_in(model: str) -> WorkerGpu:
     """A replay uses no GPU, so each worker counts as one."""
-    return Device(model, f"{socket.gethostname()} process {os.getpid()}")
+    return WorkerGpu(model, f"{socket.gethostname()} process {os.getpid()}")
 
 
 def _recorded(outcome: Outcome, wait_s: float) -> Reading:

@@ -24,7 +24,7 @@ ATTEMPTS = 3
 _CONNECT_S, _POLL_S = 10.0, 0.5
 
 
-class Device(NamedTuple):
+class WorkerGpu(NamedTuple):
     model: str
     unit: str
     """Tells one GPU from every other. Workers that share it take turns."""
@@ -41,9 +41,9 @@ class _Job(Generic[Result]):
 class Fleet(Generic[Result]):
     """A job whose worker dies goes to another, and each job's result is handed over once."""
 
-    def __init__(self, client: Any, identify: Callable[[], Device], gpu: str | None, patience_s: float) -> None:
+    def __init__(self, client: Any, identify: Callable[[], WorkerGpu], gpu: str | None, patience_s: float) -> None:
         self._client, self._identify, self._patience_s = client, identify, patience_s
-        self._devices: dict[str, Device | None] = {}
+        self._devices: dict[str, WorkerGpu | None] = {}
         self._jobs: dict[str, _Job[Result]] = {}
         self._problems: list[str] = []
         self._lost = 0
@@ -167,7 +167,7 @@ class Fleet(Generic[Result]):
 
 @contextmanager
 def open_fleet(
-    address: str, identify: Callable[[], Device], gpu: str | None = None, *, patience_s: float = 60.0
+    address: str, identify: Callable[[], WorkerGpu], gpu: str | None = None, *, patience_s: float = 60.0
 ) -> Iterator[Fleet[Any]]:
     """``identify`` runs on each worker. ``gpu`` picks the model where there are several."""
     try:

@@ -137,7 +137,7 @@ class Search:
             return {"id": self.name, **ledger.summary()}
 
     def status(self) -> dict[str, Any]:
-        """The summary, the forecasters' ``weights`` at the last ask, and `Ledger.trace` as ``trace``."""
+        """The summary, the forecasters' ``weights`` at the last ask, and `SearchLedger.trace` as ``trace``."""
         with self._ledger() as ledger:
             return {"id": self.name, **ledger.summary(), "weights": ledger.weights, "trace": list(ledger.trace())}
 

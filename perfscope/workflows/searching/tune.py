@@ -26,7 +26,7 @@ _CRASH = Reading(Outcome(failed="crash: every worker that took it died"))
 
 
 @dataclass(frozen=True)
-class Plan:
+class TuningPlan:
     history: Sequence[HistoryRow] = ()
     objective: Objective = "time"
     seed: int = 0
@@ -64,7 +64,7 @@ class Tuning:
         return self.summary
 
 
-def tune(bench: Bench, plan: Plan, watcher: Watcher | None = None) -> Tuning:
+def tune(bench: Bench, plan: TuningPlan, watcher: Watcher | None = None) -> Tuning:
     watcher, path = watcher or Watcher(), _path(bench, plan)
     with _alone(path, watcher):
         search = _opened(path, bench, plan)
@@ -92,7 +92,7 @@ def tune(bench: Bench, plan: Plan, watcher: Watcher | None = None) -> Tuning:
     return Tuning(summary, list(dict.fromkeys([*bench.warnings, *noted, *bench.pool.warnings, *doubts])))
 
 
-def _run(search: Search, bench: Bench, plan: Plan, watcher: Watcher) -> tuple[Ending, list[str]]:
+def _run(search: Search, bench: Bench, plan: TuningPlan, watcher: Watcher) -> tuple[Ending, list[str]]:
     """Why it ended, and the measurements' warnings."""
     pool, budget = bench.pool, plan.budget or len(bench.candidates)
     count, warnings = search.summary()["measurements"], list[str]()
@@ -118,7 +118,7 @@ def _run(search: Search, bench: Bench, plan: Plan, watcher: Watcher) -> tuple[En
     return "converged" if converged and count < len(bench.candidates) else "exhausted", warnings
 
 
-def _path(bench: Bench, plan: Plan) -> Path:
+def _path(bench: Bench, plan: TuningPlan) -> Path:
     if plan.search is not None:
         named = re.fullmatch(NAME, plan.search) and not plan.search.endswith(SUFFIX)
         return searches_folder() / f"{plan.search}{SUFFIX}" if named else Path(plan.search).absolute()
@@ -131,7 +131,7 @@ def _path(bench: Bench, plan: Plan) -> Path:
     return searches_folder() / f"{stem}-{digest}{SUFFIX}"
 
 
-def _opened(path: Path, bench: Bench, plan: Plan) -> Search:
+def _opened(path: Path, bench: Bench, plan: TuningPlan) -> Search:
     try:
         search = create_search(
             bench.candidates,
@@ -151,7 +151,7 @@ def _opened(path: Path, bench: Bench, plan: Plan) -> Search:
     return search
 
 
-def _conflict(search: Search, bench: Bench, plan: Plan) -> InputError:
+def _conflict(search: Search, bench: Bench, plan: TuningPlan) -> InputError:
     began = search.settings
     differences = {
         f"on {began.gpu_name}, and this is {bench.gpu_name}": began.gpu_name != bench.gpu_name,
