@@ -10,8 +10,8 @@ from dash import html
 from perfscope.dashboard import table
 from perfscope.dashboard.figures.accuracy import errors_and_coverage
 from perfscope.dashboard.figures.style import graph
-from perfscope.dashboard.page import Page, Part
-from perfscope.dashboard.table import Column, Sheet
+from perfscope.dashboard.page import Page, PagePart
+from perfscope.dashboard.table import Sheet, TableColumn
 from perfscope.dashboard.widgets import Child, Record, card, change, heading, hint, number, tabs
 from perfscope.views.accuracy import in_groups
 from perfscope.views.accuracy_summary import HEADER, baseline_text, figure_text, strongest_baseline, verdicts
@@ -62,10 +62,10 @@ class AccuracyPage(Page):
         scores = card(self._suite["title"], hint(method), self.slot("table"))
         return [*top, scores, html.Div([self._overview(), self.slot("gpus")], className="pair")]
 
-    def parts(self) -> dict[str, Part]:
+    def parts(self) -> dict[str, PagePart]:
         return {
-            "table": Part(lambda: self.sheet().draw(self.address, self._row), ["row", *table.KEYS]),
-            "gpus": Part(self._by_gpu, ["row"]),
+            "table": PagePart(lambda: self.sheet().draw(self.address, self._row), ["row", *table.KEYS]),
+            "gpus": PagePart(self._by_gpu, ["row"]),
         }
 
     def sheet(self) -> Sheet:
@@ -78,15 +78,15 @@ class AccuracyPage(Page):
             return number(shown, "error", "")
 
         columns = [
-            Column("subject", "What", cell=subject, css="wrap"),
-            Column("held_out", "Kept out of the fit", css="wrap"),
-            Column("data_role", "Data"),
-            Column("rows", "Cases", "#", css="optional"),
-            Column("statistic", "Statistic", css="optional"),
-            Column("error", self._words.error, "", error),
-            Column("strongest_baseline", "Strongest baseline", css="wrap"),
-            Column("coverage", "Covered", "%"),
-            Column("width", "Width", ""),
+            TableColumn("subject", "What", cell=subject, css="wrap"),
+            TableColumn("held_out", "Kept out of the fit", css="wrap"),
+            TableColumn("data_role", "Data"),
+            TableColumn("rows", "Cases", "#", css="optional"),
+            TableColumn("statistic", "Statistic", css="optional"),
+            TableColumn("error", self._words.error, "", error),
+            TableColumn("strongest_baseline", "Strongest baseline", css="wrap"),
+            TableColumn("coverage", "Covered", "%"),
+            TableColumn("width", "Width", ""),
         ]
         return Sheet.of(f"accuracy-{self._suite['name']}", columns, self._records, page_size=40)
 
