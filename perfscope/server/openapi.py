@@ -35,7 +35,7 @@ def operation(route: Route) -> dict[str, Any]:
     responses = {status: {"description": text, **_content(Error)} for status, text in _ERRORS.items()}
     described: dict[str, Any] = {
         "description": inspect.getdoc(route.handler),
-        "parameters": [_ID] * ("{id}" in route.path),
+        "parameters": [_ID] if "{id}" in route.path else [],
         "responses": {str(route.status): _content(route.answer), **responses},
     }
     if route.body and route.method == "GET":
@@ -75,9 +75,9 @@ def _op_forms() -> list[type]:
 
 
 def _datasheet_type(key: str) -> str | list[str]:
-    return (
-        "string" if key in (*TEXT_FIELDS, "like") else ["string", "number"] if key == "compute_capability" else "number"
-    )
+    if key in (*TEXT_FIELDS, "like"):
+        return "string"
+    return ["string", "number"] if key == "compute_capability" else "number"
 
 
 def _content(form: type, **more: Any) -> dict[str, Any]:
