@@ -21,17 +21,19 @@ from perfscope.models.evaluation.real.traces import Trace, forecast_trace, read_
 from perfscope.models.runtime import RuntimeModel, family_model, forecast_times
 from perfscope.models.runtime.families.registry import FAMILIES
 from perfscope.models.runtime.host import timing_masks
+from perfscope.models.runtime.intervals import quantile
 from perfscope.models.runtime.settings import Setting, position_of
 from perfscope.models.runtime.training import training_pool
 
 SHARES = (0, 0.25, 0.5, 0.75, 1)
 ROWS_PER_SETTING, EFFORT, MOST_TESTED = 400, 0.1, 3000
 LEAST_ROWS = 20
-"""Fewer say too little about a 90% interval."""
+"""A publisher or a program with fewer says too little about a 90% interval."""
 SHORT = 0.5
 """A kernel is short if the launch is more than this share of its time."""
-NEW_PROGRAM_ALLOWANCE = 1.3
-"""The physics was shaped on the development programs, so a new one errs more. This is a judgement."""
+NEW_PROGRAM_HALF_WIDTH = 0.23
+"""The physics was shaped on the development programs, so a new one has this independent error besides. It is a
+judgement, which makes a new program on a common card about as doubtful as a held-out publisher."""
 
 
 def is_uncommon(gpu: Gpu) -> bool:
@@ -69,11 +71,14 @@ def publishers_errors() -> pd.DataFrame:
             for name, rows in tested.sample(min(len(tested), MOST_TESTED), random_state=0).groupby("gpu"):
                 gpu = gpu_of(str(name))
                 errors = errors_by_share(partial(model_s, model, rows, gpu), rows.time_s)
-                products = issubclass(family.kinds[0], MatrixOp)
-                parts.append(
-                    errors.assign(name=f"{source} {family.name}", uncommon=is_uncommon(gpu), products=products)
-                )
-    return pd.concat(parts)
+                labels = {
+                    "name": f"{source} {family.name}",
+                    "uncommon": is_uncommon(gpu),
+                    "products": issubclass(family.kinds[0], MatrixOp),
+                    "extrapolated": model.forecast(rows, gpu).extrapolated,
+                }
+                parts.append(errors.assign(**labels))
+    return pd.concat(parts, ignore_index=True)
 
 
 def programs_errors() -> pd.DataFrame:
@@ -88,14 +93,13 @@ def programs_errors() -> pd.DataFrame:
     return pd.concat(parts, ignore_index=True)
 
 
-def print_half_widths(title: str, rows: pd.DataFrame, errors: pd.Series, allowance: float = 1) -> None:
-    """For each class of cards, the median over the publishers or programs of what would cover 90% of each."""
-    for uncommon in (False, True):
-        chosen = (rows.uncommon == uncommon).to_numpy()
-        groups = errors[chosen].groupby(rows.name[chosen].to_numpy())
-        each = groups.quantile(0.9)[groups.size() >= LEAST_ROWS]
-        parts = ", ".join(f"{name} {value:.2f}" for name, value in each.items()) or "no rows"
-        print(f"{'UNCOMMON' if uncommon else 'COMMON':9}{title:24}{allowance * each.median():.2f}   ({parts})")
+def print_half_width(title: str, errors: pd.Series, names: pd.Series, besides: float = 0) -> None:
+    """What covers 90% of the errors if each publisher or program counts the same, and what each would need alone."""
+    counts = names.groupby(names).transform("size")
+    errors, names, counts = (column[counts >= LEAST_ROWS] for column in (errors, names, counts))
+    half_width = np.hypot(quantile(errors.to_numpy(), 1 / counts.to_numpy()), besides)
+    each = ", ".join(f"{name} {value:.2f}" for name, value in errors.groupby(names).quantile(0.9).items())
+    print(f"{title:30}{half_width:.2f}   ({each})")
 
 
 def main() -> None:
@@ -105,12 +109,17 @@ def main() -> None:
     share = mean_errors.mean().idxmin()
     print(f"LENT_SHARE {share}")
 
-    products = publishers[publishers.products]
-    print_half_widths("laboratory", publishers, publishers[share])
-    print_half_widths("products_in_laboratory", products, products[share])
-    short, long = programs[programs.launch_share > SHORT], programs[programs.launch_share <= SHORT]
-    print_half_widths("program", long, long[share], NEW_PROGRAM_ALLOWANCE)
-    print_half_widths("launch_in_program", short, short[share] / short.launch_share, NEW_PROGRAM_ALLOWANCE)
+    # Where no other publisher measured the like, the error is that of an unmeasured card or type, which training fits.
+    loops = publishers[~publishers.extrapolated]
+    print_half_width("loop", loops[share], loops.name)
+    products = publishers[publishers.products & publishers.uncommon]
+    print_half_width("UNCOMMON_PRODUCTS_HALF_WIDTH", products[share], products.name)
+    for uncommon, rows in programs.groupby("uncommon"):
+        cards = "UNCOMMON" if uncommon else "COMMON"
+        short, long = rows[rows.launch_share > SHORT], rows[rows.launch_share <= SHORT]
+        print_half_width(f"{cards} program", long[share], long.name, NEW_PROGRAM_HALF_WIDTH)
+        of_launch = short[share] / short.launch_share
+        print_half_width(f"{cards} launch_in_program", of_launch, short.name, NEW_PROGRAM_HALF_WIDTH)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """How many ops a second `perfscope.predict` forecasts in one batch, from dictionaries to time, power and energy.
 
+The last line leaves out the reading of the dictionaries, and times the models alone on a table of the same ops.
 BLAS gets one thread. Its others spin while they wait, which would count as CPU time.
 """
 
@@ -9,6 +10,10 @@ import time
 from threadpoolctl import threadpool_limits
 
 import perfscope
+from perfscope.core.catalogue import find_gpu
+from perfscope.core.op_table import ops_table
+from perfscope.core.ops import Op
+from perfscope.models.forecaster import Forecaster
 
 OPS = 200_000
 TARGET = 300_000
@@ -36,3 +41,6 @@ if __name__ == "__main__":
         start = time.process_time()
         perfscope.predict(ops, "h100")
         print(f"{name:8}{len(ops) / (time.process_time() - start):10,.0f} ops a CPU second (target {TARGET:,})")
+    table, start = ops_table([Op.from_dict(op) for op in mixed]), time.process_time()
+    Forecaster(find_gpu("h100")).forecast(table)
+    print(f"{'models':8}{OPS / (time.process_time() - start):10,.0f} ops a CPU second")

@@ -15,7 +15,7 @@ import pandas as pd
 
 from perfscope.models.runtime.cards import Floats
 from perfscope.models.runtime.constants import priors_of
-from perfscope.models.runtime.doubt import COMMON, Doubt, in_program_half_widths
+from perfscope.models.runtime.doubt import COMMON, Doubt
 from perfscope.models.runtime.family import Constants, column
 from perfscope.models.runtime.family_model import Account, FamilyModel
 from perfscope.models.runtime.host import HOST_HALF_WIDTH, HOST_PRIORS, with_host
@@ -163,8 +163,8 @@ class Adjustment:
         half_width = NORMAL_90 * np.sqrt(variance * self.variance_scale)
         if self.only_loops:
             physics = account.rows.physics
-            of_program = in_program_half_widths(COMMON, physics.launch_s / physics.time_s)
-            half_width = np.hypot(half_width, of_program * account.rows.cards.in_program)
+            of_program = COMMON.in_program(physics.launch_s / physics.time_s)
+            half_width = np.maximum(half_width, of_program * account.rows.cards.in_program)
         is_explained = variance < _EXPLAINED * variance_before
         reasons = np.where(is_explained, np.array(None), account.doubt.reasons)
         return replace(

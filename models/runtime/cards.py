@@ -80,8 +80,8 @@ def cards_of(ops: pd.DataFrame, gpus: Sequence[Gpu], gpu_of_row: npt.NDArray[np.
         of_gpu = np.array([card[name] for card in figures], float)
         return np.broadcast_to(of_gpu[0], len(ops)) if gpu_of_row is None else of_gpu[which]
 
-    precision, precisions = pd.factorize(ops.precision)
-    dtype, dtypes = pd.factorize(ops.dtype)
+    precision, precisions = pd.factorize(np.asarray(ops.precision))
+    dtype, dtypes = pd.factorize(np.asarray(ops.dtype))
     peaks = [
         [gpu.peak(name) or card["fp32_flops_per_s"] for name in precisions]
         for gpu, card in zip(gpus, figures, strict=True)

@@ -18,19 +18,22 @@ Reasons = npt.NDArray[np.object_]
 class HalfWidths(NamedTuple):
     """The least half-widths on one class of cards."""
 
-    laboratory: float
-    """On another machine, with other libraries, clocks, cooling and input values."""
-    products_in_laboratory: float
-    """The same for matrix products, whose kernels differ most between libraries."""
+    loop: float
+    """In a hot loop on another machine, with other libraries, clocks, cooling and input values."""
     program: float
-    """Among a program's other kernels."""
+    """Inside a program that had no part in the model's design."""
     launch_in_program: float
     """The same for a kernel that is all launch. It counts in proportion to the launch's share of the time."""
 
+    def in_program(self, launch_share: Floats) -> Floats:
+        return np.maximum(self.program, self.launch_in_program * launch_share)
 
-COMMON = HalfWidths(laboratory=0.27, products_in_laboratory=0.28, program=0.2, launch_in_program=0.4)
-UNCOMMON = HalfWidths(laboratory=0.27, products_in_laboratory=0.5, program=0.38, launch_in_program=0.6)
+
+COMMON = HalfWidths(loop=0.3, program=0.28, launch_in_program=0.35)
+UNCOMMON = HalfWidths(loop=0.3, program=0.4, launch_in_program=0.6)
 """AMD's cards, and those before Ampere."""
+UNCOMMON_PRODUCTS_HALF_WIDTH = 0.55
+"""For matrix products on those cards, whose kernels differ much from one library or version to the next."""
 LENT_SHARE = 0.75
 """How much of the residual that was learned from some libraries holds for another, or for a typical one."""
 
@@ -44,7 +47,3 @@ class Doubt:
     """The interval's middle over the forecast. Without measurements, slower is likelier than faster."""
     reasons: Reasons
     """Why a row is an extrapolation, or ``None``."""
-
-
-def in_program_half_widths(least: HalfWidths, launch_share: Floats) -> Floats:
-    return np.maximum(least.program, least.launch_in_program * launch_share)

@@ -12,7 +12,7 @@ from perfscope.core.ops import MatrixOp
 from perfscope.models.runtime.cards import Cards, Floats, cards_of
 from perfscope.models.runtime.constants import priors_of
 from perfscope.models.runtime.distance import doublings_outside, held_out_half_widths, is_measured_library
-from perfscope.models.runtime.doubt import COMMON, LENT_SHARE, UNCOMMON, Doubt, in_program_half_widths
+from perfscope.models.runtime.doubt import COMMON, LENT_SHARE, UNCOMMON, UNCOMMON_PRODUCTS_HALF_WIDTH, Doubt
 from perfscope.models.runtime.family import Family, Mask, Physics
 from perfscope.models.runtime.held_out import trusted
 from perfscope.models.runtime.host import timing_masks
@@ -164,17 +164,17 @@ class FamilyModel:
         """What another machine and a program leave in doubt. These overlap, so the largest counts."""
         least = UNCOMMON if setting.is_uncommon else COMMON
         in_program = rows.cards.in_program[chosen]
-        launch_share = rows.physics.launch_s[chosen] / rows.physics.time_s[chosen]
-        of_program = in_program * in_program_half_widths(least, launch_share)
-
+        of_program = least.in_program(rows.physics.launch_s[chosen] / rows.physics.time_s[chosen])
         is_measured = is_measured_library(learned.summary, setting)
         if is_measured and learned.summary.is_own_card(rows.gpu):
-            return of_program
-        # Only a loop of a measured library is forecast as its publisher ran it.
+            return np.where(in_program, of_program, 0)
+
+        half_widths = np.where(in_program, of_program, least.loop)
+        if setting.is_uncommon and issubclass(self.family.kinds[0], MatrixOp):
+            half_widths = np.maximum(half_widths, UNCOMMON_PRODUCTS_HALF_WIDTH)
+        # A loop of a measured library is forecast as its publisher ran it, and training has told that error.
         as_published = is_measured & ~in_program & ~rows.physics.without_residual[chosen]
-        are_products = issubclass(self.family.kinds[0], MatrixOp)
-        of_laboratory = least.products_in_laboratory if are_products else least.laboratory
-        return np.maximum(of_program, np.where(as_published, 0, of_laboratory))
+        return np.where(as_published, 0, half_widths)
 
 
 def _by_setting(

@@ -55,8 +55,11 @@ class RuntimeModel:
         """
         from perfscope.models.runtime.training import learn
 
-        found = [(family, learn(family, measurements.iloc[rows], effort)) for family, rows in family_rows(measurements)]
-        return RuntimeModel({family.name: FamilyModel(family, learned) for family, learned in found if learned})
+        fitted = {}
+        for family, rows in family_rows(measurements):
+            if learned := learn(family, narrowed_to(measurements, family.kinds).take(rows), effort):
+                fitted[family.name] = FamilyModel(family, learned)
+        return RuntimeModel(fitted)
 
     @staticmethod
     def load(folder: Path = SHIPPED) -> "RuntimeModel":

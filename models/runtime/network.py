@@ -1,4 +1,9 @@
-"""A small neural network in NumPy, so that neither training nor forecasting needs a framework."""
+"""A small neural network in NumPy, so that neither training nor forecasting needs a framework.
+
+scikit-learn's MLPRegressor cannot train one output a row, which the particular network needs, nor against dips (see
+`residual`). In place of the general networks it did no better on matrix products: 12.3% off on a held-out library
+against 12.0%, and 15.2% on a held-out card against 15.1%.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -55,7 +55,7 @@ class MadeUp:
 def probe_pairs(rows: pd.DataFrame, sizes: Sequence[str], random: np.random.Generator) -> tuple[pd.DataFrame, ...]:
     """The rows with some sizes changed at random, and those again with one size doubled."""
     count = len(rows)
-    columns = {name: rows[name].to_numpy() for name in (*TEXT_COLUMNS, *SIZE_COLUMNS)}
+    columns = {name: rows[name].to_numpy() for name in (*TEXT_COLUMNS, *SIZE_COLUMNS) if name in rows}
     for name in sizes:
         redrawn = random.random(count) < 0.5
         any_size, multiple = _any_size(columns[name], random), columns[name] * 2.0 ** random.integers(0, 4, count)

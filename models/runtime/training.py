@@ -38,7 +38,7 @@ _CHECKED_ONE_IN, _LEAST_CHECKED = 16, 10
 """The share of the shapes that is kept from the particular network, to tell its error; and the least rows."""
 _EFFORT_FOR_GENERAL, _LEAST_STEPS = 0.2, 200
 _EFFORT_FOR_TREES, _ROWS_FOR_TREES = 0.5, 300
-_GENERAL = Recipe(hidden=(64, 64), steps=1200, rate=5e-3, decay=0.4, pull=0.05, rise=1.0)
+_GENERAL = Recipe(hidden=(48, 32), steps=1200, rate=5e-3, decay=0.4, pull=0.05, rise=1.0)
 _PARTICULAR = Recipe(hidden=(128, 128, 96), steps=20_000, rate=4e-3, decay=0.03, pull=0.01, rise=0.25)
 _SHAPE_NOISE, _CARD_NOISE = 0.1, 0.8
 _LEAST_PROBES, _PROBES_AT_FULL_EFFORT = 2000, 40_000

@@ -116,7 +116,7 @@ def _blank(length: int) -> dict[str, Any]:
 def _with_work(columns: dict[str, Any]) -> pd.DataFrame:
     length = len(columns["op"])
     columns["kv_heads"] = np.where(np.isnan(columns["kv_heads"]), columns["heads"], columns["kv_heads"])
-    work = {"flops": np.zeros(length), "dram_bytes": np.zeros(length), "precision": np.full(length, None, object)}
+    work = {"flops": np.zeros(length), "dram_bytes": np.zeros(length), "precision": np.empty(length, object)}
     for rows, batch in _batches(columns):
         for name, values in work.items():
             values[rows] = getattr(batch, name)
@@ -136,7 +136,7 @@ def _batches(
             continue
         rows = np.flatnonzero(group == code)
         fields: dict[str, Any] = {}
-        for field in kind.__struct_fields__:
-            parts = tuple(np.asarray(columns[name])[rows] for name in _columns_of(field))
+        for field in set(kind.__struct_fields__) - set(Op.__struct_fields__):
+            parts = tuple(np.asarray(columns[name]).take(rows) for name in _columns_of(field))
             fields[field] = parts if field in PAIRS else parts[0]
-        yield rows, kind(**{**fields, "dtype": dtypes[code % len(dtypes)]})
+        yield rows, kind(**fields, dtype=dtypes[code % len(dtypes)])

@@ -84,9 +84,9 @@ def test_a_call_timed_alone_pays_for_the_host_on_top():
 
 
 def test_intervals_widen_away_from_the_measurements():
-    named, typical = forecast(cube(2048, library="vllm"), "h100"), forecast(cube(2048), "h100")
+    named, typical = forecast(cube(2048, library="vllm", timing="loop"), "h100"), forecast(cube(2048), "h100")
     far = forecast(cube(2048, "fp16"), "t4")
-    assert width(named) < 1.35 < width(typical) < 1.75
+    assert width(named) < 1.35 < width(typical) < 1.8
     assert width(far) > width(typical)
     assert (named.extrapolated, typical.extrapolated, far.extrapolated) == (False, False, True)
     assert "architecture" in far.extrapolation
