@@ -82,4 +82,5 @@ def _features(rows: pd.DataFrame, sizes: list[str]) -> Floats:
             tiles = np.ceil(m / height) * np.ceil(n / width)
             waves = batch * tiles / cards.sm_count
             features += [np.ceil(waves), waves / np.ceil(waves), m * n / (tiles * height * width)]
-    return np.log(np.maximum(np.column_stack(features), np.finfo(float).tiny))
+    logs: Floats = np.log(np.maximum(np.column_stack(features), np.finfo(float).tiny))
+    return logs

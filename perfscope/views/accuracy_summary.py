@@ -44,7 +44,7 @@ KINDS = (
     Kind(
         "A search for a kernel within 5% of the best",
         "search",
-        "to near the best, no history",
+        "to get near the best, no history",
         "{rows} shapes of a Triton matmul on an A100 and an H100, from the parameters alone.",
     ),
     Kind("An operator on a new GPU architecture", "matmul"),

@@ -151,7 +151,7 @@ def _measurement_count_scores(runs: pd.DataFrame, tuners: pd.DataFrame, split: s
         theirs = tuners.loc[ours.index]
         if kind != ALONE:
             theirs = theirs.assign(**{"perfscope with no history": medians[ALONE]})
-        yield _count_score(ours, theirs, split, f"to near the best, {kind}")
+        yield _count_score(ours, theirs, split, f"to get near the best, {kind}")
 
 
 def _stopping_scores(runs: pd.DataFrame, split: str) -> Iterator[Score]:
