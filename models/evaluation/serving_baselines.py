@@ -1,14 +1,16 @@
-"""Plain methods for a server's latency and power. Each is fitted to one source alone."""
+"""Plain methods for a server's latency and power. Those that are fitted learn from one source alone."""
 
 import numpy as np
 import pandas as pd
 
 from perfscope.datasets import gpu_of
+from perfscope.models.roofline import BANDWIDTH_FRACTION, PEAK_FRACTION
 from perfscope.models.runtime.cards import Floats
 from perfscope.models.serving.memory import weight_bytes
 from perfscope.models.serving.runs import workload_of
 
 _TERMS = ["one", "weights_s", "compute_s", "cache_s", "batch", "log_gpus"]
+_SHARE_OF_LIMIT = 0.7
 
 
 def terms_of(runs: pd.DataFrame) -> pd.DataFrame:
@@ -38,21 +40,27 @@ def terms_of(runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def latency_baselines(known: pd.DataFrame, measured_s: "pd.Series[float]", asked: pd.DataFrame) -> dict[str, Floats]:
-    """Non-negative least squares on relative error, and trees on what that leaves."""
+    """A roofline of the weights and their arithmetic, least squares on relative error, and trees on what it leaves."""
     from sklearn.linear_model import LinearRegression
 
     linear = LinearRegression(positive=True, fit_intercept=False)
     linear.fit(known[_TERMS], measured_s, sample_weight=measured_s**-2)
     fitted_s, linear_s = (rows[_TERMS].to_numpy() @ linear.coef_ for rows in (known, asked))
     correction = np.exp(_trees(known, np.log(measured_s.to_numpy() / fitted_s), asked))
-    return {"linear fit": linear_s, "linear fit and boosted trees": linear_s * correction}
+    roofline_s = np.maximum(asked.weights_s / BANDWIDTH_FRACTION, asked.compute_s / PEAK_FRACTION)
+    return {
+        "derated roofline": np.asarray(roofline_s),
+        "linear fit": linear_s,
+        "linear fit and boosted trees": linear_s * correction,
+    }
 
 
 def power_baselines(known: pd.DataFrame, measured_w: "pd.Series[float]", asked: pd.DataFrame) -> dict[str, Floats]:
-    """Shares of the limit: the median at each batch size, and trees."""
+    """Shares of the limit: a fixed one, the median at each batch size, and trees."""
     shares, limit_w = measured_w / known.limit_w, asked.limit_w.to_numpy()
     by_batch = shares.groupby(np.log2(known.batch).round()).median()
     return {
+        f"{_SHARE_OF_LIMIT} of the limit": _SHARE_OF_LIMIT * limit_w,
         "share of the limit by batch size": limit_w * np.interp(np.log2(asked.batch), by_batch.index, by_batch),
         "boosted trees": limit_w * _trees(known, shares.to_numpy(), asked),
     }
