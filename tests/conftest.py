@@ -23,6 +23,14 @@ def pytest_configure():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    _skip_or_group_hardware_tests(items)
+    for item in items:
+        # A file stays on one worker of pytest-xdist, so that its fixtures are made once.
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(item.path.relative_to(ROOT).with_suffix("").as_posix()))
+
+
+def _skip_or_group_hardware_tests(items):
     hardware_tests = [item for item in items if item.get_closest_marker("gpu")]
     has_gpu = hardware_tests and _has_gpu()
     for item in hardware_tests:

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.forked_command import can_fork, run_forked
+
 ROOT = Path(__file__).resolve().parent.parent
 PERFSCOPE = [sys.executable, "-m", "perfscope"]
 
@@ -20,10 +22,12 @@ def require(condition, reason):
 
 def perfscope(*arguments, env=None, timeout=300, **options):
     """Run the real command. ``env`` adds to this process's environment. No run may end in our own traceback."""
-    command = [*PERFSCOPE, *map(str, arguments)]
-    done = subprocess.run(
-        command, capture_output=True, text=True, env={**os.environ, **(env or {})}, timeout=timeout, **options
-    )
+    words = [str(argument) for argument in arguments]
+    env = {**os.environ, **{name: str(value) for name, value in (env or {}).items()}}
+    if can_fork(env, options):
+        done = run_forked(words, env=env, timeout=timeout, **options)
+    else:
+        done = subprocess.run([*PERFSCOPE, *words], capture_output=True, text=True, env=env, timeout=timeout, **options)
     assert "perfscope/cli/main.py" not in done.stderr, done.stderr
     return done
 

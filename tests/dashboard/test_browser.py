@@ -22,7 +22,6 @@ from tests.dashboard.browsing import FLAGS, PATIENCE_MS, Tab
 from tests.dashboard.samples import CANDIDATES, FORMULA, HISTORY, MARKUP, TIMES_S, lines, steps, stored, trace
 from tests.support import ROOT, perfscope, perfscope_json, require
 
-pytestmark = pytest.mark.xdist_group("browser")
 TOKEN = "a-token-for-the-browser-tests"
 REFUSED = "Failed to load resource: the server responded with a status of 400 (Bad Request)"
 

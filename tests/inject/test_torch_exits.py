@@ -7,8 +7,6 @@ import pytest
 
 from perfscope.collectors.live.python_env import INJECT_FOLDER
 
-pytestmark = pytest.mark.xdist_group("torch-exits")  # One worker, so that the program runs once.
-
 # Importing PyTorch is slow, so one program forks a child for each way out. RANK tells their traces apart.
 WAYS_OUT = """
 import asyncio, ctypes, json, multiprocessing, os, signal, sys, threading, time

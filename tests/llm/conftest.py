@@ -1,13 +1,10 @@
 import socket
-from pathlib import Path
 
 import pytest
 
 from perfscope.surrogate.llm.address import KEY_VARIABLES
 from tests.llm.mock_endpoint import MockEndpoint, oracle
-from tests.support import require
-
-SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+from tests.llm.small_models import write_miniature
 
 
 @pytest.fixture(autouse=True)
@@ -39,11 +36,5 @@ def absent_url():
 
 
 @pytest.fixture(scope="session")
-def small_model():
-    """The folder of a real instruction-tuned model, of 270 MB."""
-    from huggingface_hub import snapshot_download
-
-    try:
-        return Path(snapshot_download(SMALL_MODEL, allow_patterns=["*.json", "merges.txt", "model.safetensors"]))
-    except Exception as error:
-        return require(False, f"needs {SMALL_MODEL} from the Hugging Face hub: {error}")
+def small_model(tmp_path_factory):
+    return write_miniature(tmp_path_factory.mktemp("model"))

@@ -1,4 +1,4 @@
-"""A real server and a real model. The model has no skill, so this tests the protocol and says nothing of accuracy."""
+"""A real server. The model has no skill, so this tests the protocol and says nothing of accuracy."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from tests.llm.gguf_file import write_gguf
 from tests.llm.tiles import evidence, tile, write_candidates
 from tests.support import perfscope_json, require
 
-pytestmark = pytest.mark.xdist_group("llama.cpp")
+pytestmark = pytest.mark.xdist_group("small-model")
 KEY = "sk-test-5ec4e7"
 PATIENCE_S = 280
 

@@ -9,11 +9,11 @@ from perfscope.core.errors import InputError, UnavailableError
 from perfscope.surrogate.llm import adapter, scores
 from perfscope.workflows.modelling.evaluate_llm import evaluate_llm
 from perfscope.workflows.modelling.llm_pools import read_pools
-from perfscope.workflows.modelling.train_llm import Plan, train_llm
+from perfscope.workflows.modelling.train_llm import AdapterPlan, train_llm
 from tests.llm.tiles import command_json, tile, write_table
 
-pytestmark = pytest.mark.xdist_group("lora")
-PLAN = Plan(base="unused", examples=8, held_out=4, steps=1, learning_rate=1e-3, seed=0)
+pytestmark = pytest.mark.xdist_group("small-model")
+PLAN = AdapterPlan(base="unused", examples=8, held_out=4, steps=1, learning_rate=1e-3, seed=0)
 
 
 @pytest.fixture
@@ -47,13 +47,15 @@ def test_training_takes_two_passes_up_to_a_limit_unless_told(asked, batches, ste
 
 
 def test_sharing_a_prefix_and_padding_change_no_answer(small_model):
-    from perfscope.surrogate.llm.network import Network
+    """The last check shows that the prefix matters enough for its loss to be seen."""
+    from perfscope.surrogate.llm.network import LoadedTransformer
 
-    network = Network(str(small_model))
+    network = LoadedTransformer(str(small_model))
     prompts = [network.encode(f"The alphabet goes on: {letters}") for letters in ("A B C", "G H I J K L M")]
     together = scores.stacked(network.probabilities(prompts))
     assert together == pytest.approx(np.vstack([network.probabilities([one]) for one in prompts]), abs=0.03)
-    assert list(together.argmax(1)) == [3, 12]
+    without_prefix = scores.stacked(network.probabilities([network.encode(" A B C")]))
+    assert without_prefix[0] != pytest.approx(together[0], abs=0.03)
 
 
 def test_a_folder_of_other_files_is_left_alone(table, tmp_path):

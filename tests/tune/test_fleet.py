@@ -10,15 +10,13 @@ from perfscope.core.errors import InputError, UnavailableError
 from perfscope.workflows.searching import fleet as fleet_module
 from perfscope.workflows.searching.benches import replay_bench
 from perfscope.workflows.searching.fleet import open_fleet
-from perfscope.workflows.searching.tune import Plan, tune
+from perfscope.workflows.searching.tune import TuningPlan, tune
 from tests.capture.programs import wait_for
 from tests.harness.support import run_json as measure_json
 from tests.rank.support import history, run_json, time_of, write_lines
 from tests.support import ROOT
 from tests.tune.cluster import Cluster, identify, logged, notes
 from tests.tune.support import ON_CPU, python_candidates
-
-pytestmark = pytest.mark.xdist_group("fleet")
 
 
 @pytest.fixture(scope="module")
@@ -91,7 +89,7 @@ def test_killing_a_worker_loses_and_duplicates_nothing(empty, tmp_path):
 
     with replay_bench(write_lines(tmp_path / "t.jsonl", history("l4")), cluster=empty.address) as bench:
         watched = replace(bench, job=lambda candidate: partial(logged, log, candidate.id, bench.job(candidate), once))
-        result = tune(watched, Plan(budget=14, stop=False))
+        result = tune(watched, TuningPlan(budget=14, stop=False))
     assert [worker.poll() for worker in empty.workers].count(-9) == 1
     starts, ends = (Counter(key for event, key, _ in notes(log) if event == kind) for kind in ("start", "end"))
     assert ends == Counter(row["id"] for row in result.summary["trace"])

@@ -5,7 +5,6 @@ import pytest
 from tests.virtual.recorded import Cases, warning
 
 pytest.importorskip("triton")
-pytestmark = pytest.mark.xdist_group("virtual-custom-kernels")
 N = 1 << 26
 H100_BYTES_PER_S = 3.35e12
 # The package needs a GPU to install. This has its layout and signatures.

@@ -7,7 +7,6 @@ import pytest
 from tests.virtual.recorded import Cases, case_names, warning
 
 FLASH, EFFICIENT = "_scaled_dot_product_flash_attention", "_scaled_dot_product_efficient_attention"
-pytestmark = pytest.mark.xdist_group("virtual-features")
 
 
 @pytest.fixture(scope="module")

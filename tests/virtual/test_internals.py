@@ -4,8 +4,6 @@ import pytest
 
 from tests.virtual.recorded import Cases, case_names
 
-pytestmark = pytest.mark.xdist_group("virtual-internals")
-
 
 @pytest.fixture(scope="module")
 def cases(tmp_path_factory):

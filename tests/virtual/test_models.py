@@ -6,7 +6,6 @@ from perfscope.collectors.readers import read_file
 from tests.support import ROOT, perfscope_json
 from tests.virtual.recorded import PYTHON, Cases, case_names
 
-pytestmark = pytest.mark.xdist_group("virtual-models")
 # A trace names the innermost operator. These are the ones that the dispatcher sees around them.
 OUTER_NAMES = {
     "_flash_attention_forward": "_scaled_dot_product_flash_attention",
