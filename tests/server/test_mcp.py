@@ -60,7 +60,7 @@ def test_an_agent_uses_every_tool_over_standard_input_and_output(tmp_path):
 
             (tmp_path / "fill.h").write_text(FILL["source"])
             (tmp_path / "c.jsonl").write_text(json.dumps(FILL | {"source": '#include "fill.h"'}))
-            assert "source 100%" in await call("rank", candidates=str(tmp_path / "c.jsonl"), gpu="l4")
+            assert "source (100%)" in await call("rank", candidates=str(tmp_path / "c.jsonl"), gpu="l4")
             assert "1 failed" in await call("rank", candidates=CANDIDATES, gpu="l4", measured={BEST: None})
 
             assert "no argument 'histroy'" in await call("rank", True, candidates=CANDIDATES, gpu="l4", histroy=history)
