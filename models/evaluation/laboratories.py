@@ -53,7 +53,8 @@ def _convolutions(quick: bool) -> list[Score]:
     )
     tf32 = _unstudied_half(datasets.load("kernelbench", ops="conv2d"))
     is_plain = tf32.gradient_of.isna() & (tf32.kernel_depth == 1)
-    subjects = {"KernelBench TF32 conv2d": tf32[is_plain], "KernelBench TF32 3-D and transposed": tf32[~is_plain]}
+    names = np.where(is_plain, "KernelBench TF32 conv2d", "KernelBench TF32 3-D and transposed")
+    subjects = {str(name): rows for name, rows in tf32.groupby(names)}
     table = Folds(pool, subjects, quick).unseen_source("kernelbench")
     return [
         score(each_unseen, ARCHITECTURE, "FP32 conv2d, before Ampere"),

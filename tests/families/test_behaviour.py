@@ -70,7 +70,10 @@ def test_attention_stays_far_from_the_peak_without_a_flash_kernel():
     ("gpu", "change", "measured"),
     [
         ("h100-sxm", {}, True),
-        ("h100-sxm", {"library": "pytorch"}, False),
+        ("h100-sxm", {"library": "pytorch"}, True),
+        ("h100-sxm", {"library": "pytorch", "backend": "efficient"}, False),
+        ("h100-sxm", {"gradient_of": "input"}, False),
+        ("b200", {"library": "pytorch"}, False),
         ("h100-sxm", {"dtype": "fp32"}, False),
         ("t4", {"dtype": "fp16"}, False),
     ],

@@ -58,10 +58,10 @@ def test_cross_entropy_reads_the_scores_twice_and_writes_only_their_gradient(cas
     assert cases.work("cross_entropy").dram_bytes.sum() == pytest.approx(3 * MIB, rel=0.01)
 
 
-def test_a_convolution_becomes_a_channels_last_product_unless_it_is_grouped(cases):
+def test_a_convolution_runs_channels_last_unless_it_is_grouped(cases):
     (plain,), (grouped,) = (json.loads(cases.work(f"{kind}_convolution").ops.item()) for kind in ("plain", "grouped"))
-    assert (plain["op"], plain["m"], plain["n"], plain["k"]) == ("matmul", 2 * 16 * 16, 128, 128 * 9)
-    assert grouped["op"] == "conv2d"
+    assert plain["channels_last"]
+    assert "channels_last" not in grouped
 
 
 def test_every_parameter_gets_its_gradient_from_the_same_products(cases):

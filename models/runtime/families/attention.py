@@ -29,6 +29,8 @@ _STEP_KEYS = 128
 _MOST_SPLITS = 128
 _FEW_QUERIES = 16
 _WIDEST_HEAD = 256
+_BACKWARD_RANGE = (0.72, 1.5)
+"""For the backward pass of a kernel whose forward pass is known. A judgement."""
 _PRIORS = {
     "l2_usable_share": Prior(1.0, 0.2),
     "sm_bytes_per_cycle": Prior(64),
@@ -97,7 +99,14 @@ class AttentionFamily:
             helper_bytes, cached_share(helper_bytes, cards, constants), cards, constants
         )
         backward_s = physics.launch_s + (physics.time_s - physics.launch_s) * backward_cost + helpers_s
-        return replace(physics, time_s=np.where(is_backward, backward_s, physics.time_s))
+        is_guess, _ = physics.unmeasured or (np.zeros(len(ops), bool), "")
+        low, high = (np.where(is_guess, *ends) for ends in zip(self.unmeasured_range, _BACKWARD_RANGE, strict=True))
+        return replace(
+            physics,
+            time_s=np.where(is_backward, backward_s, physics.time_s),
+            unmeasured=(is_guess | is_backward, UNMEASURED),
+            unmeasured_range=(low, high),
+        )
 
 
 def _merged(in_pytorch: Mask, pytorch: Physics, serving: Physics) -> Physics:

@@ -33,7 +33,7 @@ class _Kernel(NamedTuple):
 BACKWARD_COST = 2.8
 """That of a flash-style kernel."""
 HELPER_KERNEL_S = 3e-6
-UNMEASURED = "this attention kernel has no measurements in this type or on this sort of card"
+UNMEASURED = "this attention kernel has no measurements in this type, direction or sort of card"
 
 _FLASH = _Kernel(128, 128, score_cycles=0.058, operand_cycles=0.00022, tile_cycles=2500, backward_cost=BACKWARD_COST)
 _EFFICIENT = _Kernel(64, 64, score_cycles=0.13, operand_cycles=0.002, tile_cycles=1500, backward_cost=3.5)
@@ -59,7 +59,7 @@ def runs_in_pytorch(ops: pd.DataFrame, cards: Cards) -> Mask:
     by_library = ops.library.isin(["pytorch"]).to_numpy() | (~has_newer & ops.library.isna().to_numpy())
     by_backend = ops.backend.isin(["flash", "efficient"]).to_numpy()
     is_chosen = by_backend | (by_library & ops.backend.isna().to_numpy())
-    return np.logical_and(is_chosen, cards.element_bytes >= 2)
+    return np.asarray(is_chosen & (cards.element_bytes >= 2), bool)
 
 
 def pytorch_physics(ops: pd.DataFrame, rated: Cards, constants: Constants) -> tuple[Physics, Floats]:
@@ -75,28 +75,30 @@ def pytorch_physics(ops: pd.DataFrame, rated: Cards, constants: Constants) -> tu
     packed = np.where(is_flash & (q_len == 1), heads / column(ops, "kv_heads"), 1)
     rows = np.where(q_len * packed <= _LEAST_ROWS, _LEAST_ROWS, tile_rows)
     tiles = batch * heads / packed * np.ceil(q_len * packed / rows)
+    waves = tiles / cards.sm_count
     # A causal tile walks to its last query's keys, in whole steps.
     seen_keys = column(ops, "flops") / (4 * batch * heads * column(ops, "head_dim") * q_len)
-    most_steps = np.ceil(kv_len / step_keys)
+    window = causal * column(ops, "window")
+    most_steps = np.ceil(np.where(window > 0, np.minimum(window + rows, kv_len), kv_len) / step_keys)
     steps = np.where(causal, np.clip((seen_keys + np.minimum(q_len, rows)) / step_keys, 1, most_steps), most_steps)
 
     flops_per_cycle = _flops_per_cycle(cards)
     product_cycles = 4 * head_dim / flops_per_cycle * _PRODUCT_COST
     other_cycles = score_cycles + operand_cycles * head_dim * np.maximum(cards.element_bytes / 2, 1)
     other_cycles *= np.where(cards.compute_capability < 8, _SYNCHRONOUS_COST, 1)
-    # Lengths that do not fill their tiles take a variant of the kernel that tests every bound.
-    is_ragged = (rounded_up(q_len, rows) > q_len) | (rounded_up(kv_len, step_keys) > kv_len)
+    # Keys that do not fill their last step take a variant of the kernel that tests every bound. Idle SMs hide it.
+    is_ragged = (kv_len > step_keys) & (rounded_up(kv_len, step_keys) > kv_len) & (waves > 1)
     other_cycles += _MASK_CYCLES * (is_ragged + bias + causal / steps)
     step_cycles = rows * step_keys * (product_cycles + other_cycles)
 
     busy = product_cycles / (product_cycles + other_cycles)
     demand = _DEMAND * np.sqrt(tensor_flops_per_sm_cycle(cards) / 1024 * (1 + busy) / 2 * cards.process_nm / 5)
     share = sustained_share(cards, demand, 0.8)
-    waves = tiles / cards.sm_count
     # Where SMs would be idle, FlashAttention splits the keys among them, and a second kernel combines the parts.
-    splits = np.where(is_flash, np.clip(1 / waves, 1, np.maximum(steps / 2, 1)), 1)
+    splits = np.where(is_flash, np.clip(1 / waves, 1, np.maximum(most_steps / 2, 1)), 1)
     tail = 0.5 * (waves > 1)
-    cycles = np.maximum(waves * splits + tail, 1) * (tile_cycles + steps / splits * step_cycles)
+    shared_cycles = (waves * splits + tail) * (tile_cycles + steps / splits * step_cycles)
+    cycles = np.maximum(shared_cycles, tile_cycles + most_steps / splits * step_cycles)
 
     moved = column(ops, "dram_bytes")
     memory_s = stream_s(moved, cached_share(2 * moved, cards, constants), cards, constants)
@@ -110,7 +112,7 @@ def pytorch_physics(ops: pd.DataFrame, rated: Cards, constants: Constants) -> tu
         waves=waves,
         sustained_clock_hz=np.minimum(share * cards.clock_hz, rated.clock_hz),
         most_of_peak=np.maximum(flops_per_cycle * cards.sm_count * cards.clock_hz / rated.peak_flops_per_s, 1),
-        unmeasured=(~is_flash | (cards.amd > 0), UNMEASURED),
+        unmeasured=(~is_flash | (cards.amd > 0) | (cards.compute_capability >= 10), UNMEASURED),
     )
     return physics, backward_cost
 
@@ -119,7 +121,7 @@ def _runs_flash(ops: pd.DataFrame, cards: Cards) -> Mask:
     """PyTorch prefers it wherever it can run."""
     can_run = (cards.compute_capability >= 8) & (cards.element_bytes <= 2) & (column(ops, "bias") == 0)
     can_run &= column(ops, "head_dim") <= _WIDEST_FLASH_HEAD
-    return np.logical_and(can_run, ~ops.backend.isin(["efficient"]).to_numpy())
+    return np.asarray(can_run & ~ops.backend.isin(["efficient"]).to_numpy(), bool)
 
 
 def _flops_per_cycle(cards: Cards) -> Floats:

@@ -169,7 +169,7 @@ def _runs_by_image(shape: ConvShape, cards: Cards) -> Mask:
     transposing_s = shape.flops / cards.peak_flops_per_s + 2 * shape.dram_bytes / cards.dram_bytes_per_s
     is_quicker = (row_elements * cards.element_bytes >= gemm.VECTOR_BYTES) | (misaligned_s < transposing_s)
     is_possible = shape.is_dense & (shape.taps == 1) & ~shape.channels_last & ~shape.for_weight
-    return np.logical_and(is_possible, is_quicker)
+    return np.asarray(is_possible & is_quicker, bool)
 
 
 def _row_elements(shape: ConvShape) -> Floats:
@@ -253,7 +253,7 @@ def _may_fall_back(shape: ConvShape, cards: Cards) -> Mask:
     """Where the library weighs an FP32 kernel against its usual one: for few channels, or for narrow groups."""
     is_narrow = np.minimum(shape.inputs, shape.outputs) < np.where(shape.groups > 1, 16, _LEAST_TILE_CHANNELS)
     on_nvidia_tensor_cores = (cards.on_tensor_cores > 0) & (cards.amd == 0) & ~shape.is_volume
-    return np.logical_and(is_narrow & (cards.element_bytes <= 4), on_nvidia_tensor_cores | (shape.groups > 1))
+    return np.asarray(is_narrow & (cards.element_bytes <= 4) & (on_nvidia_tensor_cores | (shape.groups > 1)), bool)
 
 
 def _fallback_s(shape: ConvShape, cards: Cards, c: Constants) -> Floats:

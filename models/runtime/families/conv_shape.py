@@ -88,11 +88,11 @@ class ConvShape:
     @property
     def is_dense(self) -> Mask:
         """No stride, dilation or groups."""
-        return np.logical_and(self.stride_area * self.groups == 1, ~self.is_dilated)
+        return np.asarray((self.stride_area * self.groups == 1) & ~self.is_dilated, bool)
 
     @property
     def is_depthwise(self) -> Mask:
-        return np.logical_and(self.groups > 1, self.inputs == 1)
+        return np.asarray((self.groups > 1) & (self.inputs == 1), bool)
 
 
 def _feature_side(ops: pd.DataFrame, axis: str) -> Floats:

@@ -254,7 +254,7 @@ def _tensor_pressure(cards: Cards) -> Floats:
 
 def _copies_ahead(cards: Cards) -> Mask:
     """From Ampere on, NVIDIA's SMs fill shared memory in the background, several steps ahead of the products."""
-    return np.logical_and(cards.compute_capability >= 8, cards.amd == 0)
+    return np.asarray((cards.compute_capability >= 8) & (cards.amd == 0), bool)
 
 
 def _pipe_share(cards: Cards, rate: Floats, c: Constants) -> Floats:
@@ -331,7 +331,7 @@ def _narrow_accesses_s(product: Product, cards: Cards) -> Floats:
 
 
 def _elements_per_access(cards: Cards, row_elements: Floats) -> Floats:
-    return np.clip(4 / cards.element_bytes, 1, row_elements)
+    return np.minimum(np.maximum(4 / cards.element_bytes, 1), row_elements)
 
 
 def _dram_bytes_per_s(cards: Cards, c: Constants) -> Floats:
@@ -346,4 +346,5 @@ def _reread_s(product: Product, cards: Cards, c: Constants) -> Floats:
     panel_bytes = product.batch * m * n * row_bytes / (64 * np.sqrt(cards.sm_count))
     evicted = 1 / (1 + cards.l2_bytes / ((m + n) * row_bytes))
     rereads = np.where(cards.on_tensor_cores > 0, c["reread_share"], c["plain_reread_share"])
-    return rereads * panel_bytes * evicted / _dram_bytes_per_s(cards, c)
+    time_s: Floats = rereads * panel_bytes * evicted / _dram_bytes_per_s(cards, c)
+    return time_s
