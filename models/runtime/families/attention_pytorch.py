@@ -87,9 +87,12 @@ def pytorch_physics(ops: pd.DataFrame, rated: Cards, constants: Constants) -> tu
     other_cycles = score_cycles + operand_cycles * head_dim * np.maximum(cards.element_bytes / 2, 1)
     other_cycles *= np.where(cards.compute_capability < 8, _SYNCHRONOUS_COST, 1)
     # Keys that do not fill their last step take a variant of the kernel that tests every bound. Idle SMs hide it.
-    is_ragged = (kv_len > step_keys) & (rounded_up(kv_len, step_keys) > kv_len) & (waves > 1)
-    other_cycles += _MASK_CYCLES * (is_ragged + bias + causal / steps)
+    walks_to_the_end = (causal == 0) | ((window == 0) & (q_len <= kv_len))
+    is_ragged = walks_to_the_end & (kv_len > step_keys) & (rounded_up(kv_len, step_keys) > kv_len) & (waves > 1)
+    other_cycles += _MASK_CYCLES * (is_ragged + bias)
     step_cycles = rows * step_keys * (product_cycles + other_cycles)
+    # Only the step on the diagonal applies a causal mask.
+    tile_cycles = tile_cycles + causal * rows * step_keys * _MASK_CYCLES
 
     busy = product_cycles / (product_cycles + other_cycles)
     demand = _DEMAND * np.sqrt(tensor_flops_per_sm_cycle(cards) / 1024 * (1 + busy) / 2 * cards.process_nm / 5)
