@@ -400,12 +400,14 @@ def test_accuracy_shows_a_search_s_counts_as_scores_by_table(tab):
     first = suite["scores"][0]
     tab.open("/accuracy?suite=search")
     expect(tab.page.get_by_role("columnheader", name="Score", exact=True)).to_be_visible()
-    expect(tab.page.get_by_role("columnheader", name="Error")).to_have_count(0)
+    expect(tab.page.get_by_role("columnheader", name="Error", exact=True)).to_have_count(0)
 
     tab.page.locator("tbody tr", has_text=first["split"]).get_by_role("link", name=first["subject"]).click()
     tab.settle()
     plot = tab.graph("by table")
-    expect(plot.locator(".ytick")).to_have_text(sorted(first["by_gpu"], key=first["by_gpu"].get))
+    # A long label is wrapped, which takes away the space at the break.
+    names = sorted(first["by_gpu"], key=first["by_gpu"].get)
+    expect(plot.locator(".ytick")).to_have_text([re.compile(" ?".join(name.split())) for name in names])
     expect(plot).to_be_in_viewport(ratio=0.9)
     assert plot.locator(".js-plotly-plot").evaluate("plot => plot.data[0].x") == sorted(first["by_gpu"].values())
 

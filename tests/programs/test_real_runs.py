@@ -58,4 +58,7 @@ def test_the_quick_suite_trains_on_no_test_card_and_beats_the_roofline():
     assert not cases.operator_rows(50).gpu.isin(cases.TEST_GPUS).any()
     whole, *moved = suite(quick=True)
     assert whole.error < whole.baselines["roofline"]
-    assert all(one.error < max(one.baselines.values()) for one in moved)
+    of_strongest = {one.subject: one.error / min(one.baselines.values()) for one in moved}
+    # With nothing known of KernelBench's work, the forecast is only about as good as the ratio of tensor peaks.
+    assert of_strongest.pop("KernelBench, work unknown") < 1.1
+    assert max(of_strongest.values()) < 1, of_strongest
