@@ -21,14 +21,13 @@ from perfscope.models.evaluation.real.traces import Trace, forecast_trace, read_
 from perfscope.models.runtime import RuntimeModel, family_model, forecast_times
 from perfscope.models.runtime.families.registry import FAMILIES
 from perfscope.models.runtime.host import timing_masks
-from perfscope.models.runtime.intervals import quantile
 from perfscope.models.runtime.settings import Setting, position_of
 from perfscope.models.runtime.training import training_pool
 
 SHARES = (0, 0.25, 0.5, 0.75, 1)
 ROWS_PER_SETTING, EFFORT, MOST_TESTED = 400, 0.1, 3000
 LEAST_ROWS = 20
-"""A publisher or a program with fewer says too little about a 90% interval."""
+"""A publisher or a program with fewer says too little."""
 SHORT = 0.5
 """A kernel is short if the launch is more than this share of its time."""
 NEW_PROGRAM_HALF_WIDTH = 0.23
@@ -94,17 +93,17 @@ def programs_errors() -> pd.DataFrame:
 
 
 def print_half_width(title: str, errors: pd.Series, names: pd.Series, besides: float = 0) -> None:
-    """What covers 90% of the errors if each publisher or program counts the same, and what each would need alone."""
-    counts = names.groupby(names).transform("size")
-    errors, names, counts = (column[counts >= LEAST_ROWS] for column in (errors, names, counts))
-    half_width = np.hypot(quantile(errors.to_numpy(), 1 / counts.to_numpy()), besides)
-    each = ", ".join(f"{name} {value:.2f}" for name, value in errors.groupby(names).quantile(0.9).items())
-    print(f"{title:30}{half_width:.2f}   ({each})")
+    """The median, over the publishers or programs, of what covers 90% of the errors of each."""
+    groups = errors.groupby(names)
+    each = groups.quantile(0.9)[groups.size() >= LEAST_ROWS]
+    details = ", ".join(f"{name} {half_width:.2f}" for name, half_width in each.items())
+    print(f"{title:30}{np.hypot(each.median(), besides):.2f}   ({details})")
 
 
 def main() -> None:
     publishers, programs = publishers_errors(), programs_errors()
-    mean_errors = pd.concat([publishers, programs]).groupby("name")[list(SHARES)].mean()
+    groups = pd.concat([publishers, programs]).groupby("name")
+    mean_errors = groups[list(SHARES)].mean()[groups.size() >= LEAST_ROWS]
     print(f"Mean absolute log error, by the share of the residual:\n{mean_errors.round(3).to_string()}\n")
     share = mean_errors.mean().idxmin()
     print(f"LENT_SHARE {share}")
@@ -118,8 +117,7 @@ def main() -> None:
         cards = "UNCOMMON" if uncommon else "COMMON"
         short, long = rows[rows.launch_share > SHORT], rows[rows.launch_share <= SHORT]
         print_half_width(f"{cards} program", long[share], long.name, NEW_PROGRAM_HALF_WIDTH)
-        of_launch = short[share] / short.launch_share
-        print_half_width(f"{cards} launch_in_program", of_launch, short.name, NEW_PROGRAM_HALF_WIDTH)
+        print_half_width(f"{cards} short_in_program", short[share], short.name, NEW_PROGRAM_HALF_WIDTH)
 
 
 if __name__ == "__main__":

@@ -94,6 +94,8 @@ class Forecaster:
         yield from self.setting.cautions(self.gpu)
         if not self.runtime and (folder := weights_folder()):
             yield f"The forecasts use the weights that you trained, in {folder}. Delete it to use the shipped ones."
+            if RuntimeModel.load(folder).for_own_cards:
+                yield "They were adapted from an earlier perfscope's. Run `perfscope train` for a better fit."
 
     @cached_property
     def _power_model(self) -> PowerModel:

@@ -22,17 +22,19 @@ class HalfWidths(NamedTuple):
     """In a hot loop on another machine, with other libraries, clocks, cooling and input values."""
     program: float
     """Inside a program that had no part in the model's design."""
-    launch_in_program: float
-    """The same for a kernel that is all launch. It counts in proportion to the launch's share of the time."""
+    short_in_program: float
+    """The same for a kernel whose time is mostly its launch."""
 
     def in_program(self, launch_share: Floats) -> Floats:
-        return np.maximum(self.program, self.launch_in_program * launch_share)
+        return np.interp(launch_share, _LONG_TO_SHORT, (self.program, self.short_in_program))
 
 
-COMMON = HalfWidths(loop=0.3, program=0.28, launch_in_program=0.35)
-UNCOMMON = HalfWidths(loop=0.3, program=0.4, launch_in_program=0.6)
+_LONG_TO_SHORT = (0.25, 0.75)
+"""The launch's shares of the time between which a kernel goes over from the one half-width to the other."""
+COMMON = HalfWidths(loop=0.34, program=0.28, short_in_program=0.38)
+UNCOMMON = HalfWidths(loop=0.34, program=0.4, short_in_program=0.55)
 """AMD's cards, and those before Ampere."""
-UNCOMMON_PRODUCTS_HALF_WIDTH = 0.55
+UNCOMMON_PRODUCTS_HALF_WIDTH = 0.58
 """For matrix products on those cards, whose kernels differ much from one library or version to the next."""
 LENT_SHARE = 0.75
 """How much of the residual that was learned from some libraries holds for another, or for a typical one."""

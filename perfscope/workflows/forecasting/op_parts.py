@@ -50,7 +50,7 @@ class ForwardOps:
         entries = listed if len(index) == len(listed) else [listed[row] for row in index.tolist()]
 
         def of_entries(field: str, dtype: type) -> "pd.Series[Any]":
-            values = np.fromiter(map(attrgetter(field), entries), dtype, len(entries))
+            values: NDArray[Any] = np.fromiter(map(attrgetter(field), entries), dtype, len(entries))
             return pd.Series(values, dtype=values.dtype, copy=False)
 
         described = {
