@@ -1,39 +1,73 @@
-"""Fit `SHARED_ERROR` of perfscope/core/sums.py: the least at which the intervals of whole models hold 90% of the time.
+"""Fit `SHARED_ERROR` of perfscope/core/sums.py: the least at which whole programs are inside their 90% intervals.
 
     python benchmarks/fit_shared_error.py
 
-It uses NeuSight's models, with each of its training cards in turn unknown to the operator models, so
-`perfscope datasets fetch` must have run.
+It uses the development traces and timm's development networks, so it needs the data sets `tracelens` and `timm`, and
+the package timm. The operator models were designed with those programs in view, and a new one will be further off, so
+each error counts `NEW_PROGRAM_FACTOR` times over. The traces, the eager networks and the compiled ones weigh the same.
 """
 
 import numpy as np
+import pandas as pd
 
-from perfscope.analysis.launches import error_kinds
 from perfscope.core.sums import SHARED_ERROR, sum_estimates
-from perfscope.datasets import gpu_of, load_table
-from perfscope.models.forecaster import TIME, Forecaster
-from perfscope.models.programs import cases
-from perfscope.models.programs.fit import EFFORT, ROWS_PER_SETTING, least_that_covers
-from perfscope.models.programs.work import RunWork
+from perfscope.models.evaluation.real.networks import MODES, forecast_networks
+from perfscope.models.evaluation.real.split import NETWORKS, TRACED_PROGRAMS
+from perfscope.models.evaluation.real.traces import forecast_trace, read_traces
+from perfscope.models.programs.fit import COVERAGE
+
+NEW_PROGRAM_FACTOR = 2.0
+"""A judgement."""
+MOST_WIDTH = 1.8
+"""The median high / low of each group stays under this, for an interval that is wider says little."""
+TRIED = np.linspace(0, 1, 21).round(2)
 
 
-def trials():
-    """For each model and card: the forecasts of its kernels, their kinds, and the measured time of the whole."""
-    rows, runs = cases.operator_rows(ROWS_PER_SETTING), cases.virtual_runs()
-    measured = load_table("neusight", "models")
-    for gpu in cases.TRAINING_GPUS:
-        card = Forecaster(gpu_of(gpu), runtime=cases.model_without(rows, [gpu], EFFORT))
-        for graph, time_s in measured.loc[measured.gpu == gpu, ["graph", "time_s"]].to_numpy():
-            forecasts = RunWork.of(runs[graph]).forecast(card)
-            yield [forecasts[column] for column in TIME], error_kinds(runs[graph]), time_s
+def programs():
+    """Each measurement's group, its program's name, the forecasts of its operators, and its time."""
+    for trace in read_traces(TRACED_PROGRAMS["development"]):
+        result = forecast_trace(trace)
+        yield "traces", trace.program, result.known_operators, result.total["measured"]
+    for mode in MODES:
+        results = forecast_networks(NETWORKS["development"], mode)
+        measured_s = results.totals.dropna(subset="forecast").set_index("model").measured
+        for name, operators in results.operators.groupby("model"):
+            if name in measured_s:
+                yield mode, name, operators, measured_s[name]
+
+
+def trials() -> pd.DataFrame:
+    """For each measurement and each value tried: whether its interval holds, as it is and for a new program."""
+    rows = []
+    for group, program, operators, measured_s in programs():
+        kinds = operators.groupby(["ops", "flops", "dram_bytes"], dropna=False, observed=True).ngroup()
+        for shared_error in {*TRIED, SHARED_ERROR}:
+            total = sum_estimates(operators.forecast, operators.low, operators.high, kinds, shared_error)
+            if_new_s = total.value * (measured_s / total.value) ** NEW_PROGRAM_FACTOR
+            holds = {
+                "holds": total.low <= measured_s <= total.high,
+                "holds_if_new": total.low <= if_new_s <= total.high,
+            }
+            rows.append(
+                {"group": group, "program": program, "tried": shared_error, "width": total.high / total.low, **holds}
+            )
+    return pd.DataFrame(rows)
+
+
+def fitted(table: pd.DataFrame) -> float:
+    coverage = table.groupby(["tried", "group"]).holds_if_new.mean().groupby("tried").mean()
+    widest = table.groupby(["tried", "group"]).width.median().groupby("tried").max()
+    needed, allowed = coverage.index[coverage >= COVERAGE], widest.index[widest < MOST_WIDTH]
+    return float(min(min(needed, default=1.0), max(allowed, default=0.0)))
+
+
+def summary(table: pd.DataFrame) -> str:
+    figures = {"holds": "mean", "holds_if_new": "mean", "width": "median"}
+    return table.groupby("group").agg(figures).round(2).to_string()
 
 
 if __name__ == "__main__":
-    listed = list(trials())
-
-    def coverage(shared_error):
-        totals = [(sum_estimates(*times, kinds, shared_error), time_s) for times, kinds, time_s in listed]
-        return np.mean([total.low <= time_s <= total.high for total, time_s in totals])
-
-    print(f"Fitted on {len(listed)} runs: {least_that_covers(coverage, 0.0, 1.0)}")
-    print(f"In use: {SHARED_ERROR}, which covers {coverage(SHARED_ERROR):.0%}")
+    table = trials()
+    held_out = [own[own.tried == fitted(table[table.program != program])] for program, own in table.groupby("program")]
+    print(f"Fitted: {fitted(table)}. With each program held out of the fit in turn:\n{summary(pd.concat(held_out))}")
+    print(f"In use: {SHARED_ERROR}\n{summary(table[table.tried == SHARED_ERROR])}")

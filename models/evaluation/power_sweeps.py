@@ -17,7 +17,7 @@ from perfscope.models.evaluation.scores import Score, score
 from perfscope.models.power import PowerModel, forecast_power
 from perfscope.models.runtime.cards import Floats
 
-SOURCE = "unseen laboratory"
+SOURCE = "the laboratory"
 _BUSY = np.linspace(0.001, 0.9, 200)
 
 

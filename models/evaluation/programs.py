@@ -1,5 +1,6 @@
 """Whole programs on cards that no model has seen: forecast from their operators, and moved from a measurement."""
 
+import numpy as np
 import pandas as pd
 
 from perfscope.core.estimate import Estimate
@@ -10,9 +11,10 @@ from perfscope.models.forecaster import Forecaster
 from perfscope.models.programs import cases
 from perfscope.models.programs.constants import ProgramModel
 from perfscope.models.programs.program import Program
+from perfscope.models.roofline import operator_times_s
 from perfscope.models.runtime import RuntimeModel
 
-UNSEEN, MOVED = "unseen GPU", "moved to or from an unseen GPU"
+UNSEEN, MOVED = "the card, not always its architecture", "the card moved to or from, not always its architecture"
 
 
 def suite(quick: bool) -> list[Score]:
@@ -55,6 +57,11 @@ def _whole_models(runtime: RuntimeModel, model: ProgramModel, quick: bool) -> pd
         _ends(programs[graph].on(Forecaster(gpu_of(gpu), runtime=runtime)).run.info.estimates["wall_time_s"])
         for graph, gpu in zip(measured.graph, measured.gpu, strict=True)
     ]
+    derated_s = [
+        np.nansum(operator_times_s(programs[graph].run.operators, gpu_of(gpu)))
+        for graph, gpu in zip(measured.graph, measured.gpu, strict=True)
+    ]
+    measured = measured.assign(**{"baseline:derated roofline": derated_s})
     names = {"time_s": "measured", "neusight_s": "baseline:NeuSight", "roofline_s": "baseline:roofline"}
     return measured.rename(columns=names).join(pd.DataFrame(forecasts, measured.index))
 

@@ -74,15 +74,18 @@ class LoadedRuns:
         load = Load.of(self.usage, constants).take(self.op)
         clock_hz = load.default_hz if self.clock_hz is None else self.clock_hz[self.run]
         spent_s = self.count * load.time_s(clock_hz)
-        listed_s = np.bincount(self.run, spent_s)
-        idle_w = np.bincount(self.run, spent_s * load.chip.idle_w(clock_hz)) / listed_s
-        activity_j = np.bincount(self.run, spent_s * load.activity_w(clock_hz))
+        listed_s = self._by_run(spent_s)
+        idle_w = self._by_run(spent_s * load.chip.idle_w(clock_hz)) / listed_s
+        activity_j = self._by_run(spent_s * load.activity_w(clock_hz))
         errors: Floats = np.log(self.power_w / (idle_w + activity_j / self._spread_over_s(listed_s, constants)))
         return errors
 
+    def _by_run(self, values: Floats) -> Floats:
+        return np.bincount(self.run, values).astype(float)
+
     def _spread_over_s(self, listed_s: Floats, constants: Constants) -> Floats:
         """The time over which the energy of each run's listed ops is spread."""
-        launches = np.bincount(self.run, self.count * self.usage.eager[self.op])
+        launches = self._by_run(self.count * self.usage.eager[self.op])
         if self.time_s is None:
             return overlapped(listed_s, launches * constants.eager_interval_s)
         # What a run takes beyond its listed ops is waiting if the host paces it, and otherwise partly unlisted work.

@@ -8,8 +8,9 @@ import pandas as pd
 from perfscope.analysis.spans import Floats, seconds_since
 from perfscope.models.programs.work import Rows, pick
 
-EAGER_LAUNCH_S = 16e-6
-"""The host's time for each operator of a model written in Python."""
+EAGER_LAUNCH_S = 20e-6
+"""The host's time for each operator of a model written in Python. EnergAIzer's server takes 19 to 28 us for each
+launch of the networks that wait for it, and a desktop's CPU is quicker."""
 NOTHING = -1
 """The position of what an activity follows when it follows nothing."""
 _GAP_S = 1e-6
@@ -89,8 +90,10 @@ class Schedule:
 
         launched, first = ~np.isnan(recorded_s), np.isinf(free_s)
         idle_s, delay_s = start_s - free_s, start_s - recorded_s
+        # The call of a blocking copy lasts until its stream has drained, which is no work of the host's.
+        issued_s = recorded_s + np.where(activities.kind == "copy", 0, call_s)
         # A starved activity found the GPU free, and started as soon as its launch allowed.
-        starved = first | ((idle_s > _QUEUED_GAP_S) & (recorded_s + call_s + _LATENCY_S > free_s))
+        starved = first | ((idle_s > _QUEUED_GAP_S) & (issued_s + _LATENCY_S > free_s))
         launch_s = np.where(launched, recorded_s, np.where(first, start_s, -np.inf))
         latency_s = np.nan_to_num(np.where(starved, delay_s, np.minimum(delay_s, _LATENCY_S)))
         pauses = pd.concat([_syncs(syncs, origin_ns, recorded_s), _stalls(recorded_s, call_s, end_s)])

@@ -157,6 +157,11 @@ def test_the_users_own_constants_take_over(home):
     assert one(STREAM, "h100").power_w < 0.9 * shipped.power_w
 
 
+def test_a_stored_model_is_read_by_name(tmp_path):
+    (tmp_path / "power.json").write_text('{"format": 1, "constants": {"knee_hz": 1e9, "eager_gap_s": 1e-5}}')
+    assert PowerModel.load(tmp_path).constants == msgspec.structs.replace(PowerModel().constants, knee_hz=1e9)
+
+
 def test_a_model_is_saved_and_a_damaged_one_is_named(tmp_path):
     PowerModel.load().save(tmp_path)
     assert PowerModel.load(tmp_path) == PowerModel.load()

@@ -36,6 +36,13 @@ def test_a_sync_passes_the_gpus_gain_on_to_the_host_and_the_hosts_pause_stays():
     assert starts_us(kernels, 0.1) == pytest.approx([5, 1505])
 
 
+def test_a_blocking_copy_follows_the_kernels_that_it_waited_for():
+    copy = kernel("Memcpy DtoH", 1012, 2, launched=10, kind="copy") | {"launch_time_s": 1010e-6}
+    kernels, sync = [kernel("k", 5, 1000, launched=0), copy], [call("sync", "cudaMemcpyAsync", 10, 1010)]
+    assert starts_us(kernels, 1, sync) == pytest.approx([5, 1012])
+    assert starts_us(kernels, 0.1, sync) == pytest.approx([5, 112])
+
+
 def test_another_threads_sync_does_not_hold_up_the_launches():
     kernels = [
         kernel("k", 5, 1000, launched=0),

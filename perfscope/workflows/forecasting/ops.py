@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -68,7 +67,7 @@ class OpsQuestion(Question):
         lone_llm = ops.iloc[0] if llms and len(ops) == 1 else None
         launching_s = card.launching_s(self._forward.table, self._forward.counts)
         running = ops.loc[runs, [*TIME, *POWER, *ENERGY, "count"]]
-        totals = list_totals(running, self._error_kinds[runs], launching_s, card.idle_w if launching_s else None)
+        totals = list_totals(running, _error_kinds(running), launching_s, card.idle_w if launching_s else None)
         return Forecast.on(
             card,
             **totals._asdict(),
@@ -87,19 +86,15 @@ class OpsQuestion(Question):
             ],
         )
 
-    @cached_property
-    def _error_kinds(self) -> NDArray[np.int64]:
-        """The same number for ops of one kind and the same work, so that listing an op twice equals a count of 2."""
-        operators, numbers = self._forward.entries, np.empty(len(self._entries), "int64")
-        numbers[operators.index] = operators.groupby(["op", "flops", "dram_bytes"], sort=False).ngroup()
-        llm_numbers, _ = pd.factorize(np.array([repr(llm) for llm in self._llms.values()], object))
-        numbers[list(self._llms)] = len(operators) + llm_numbers
-        return numbers
-
     def _explanations(self, ops: pd.DataFrame, gpu: Gpu) -> "pd.Series[Any]":
         costliest = (ops.time_s * ops["count"]).dropna().nlargest(OPS_EXPLAINED).index
         explanations = [Explanation(nearest=self._forward.nearest(row, gpu)) for row in costliest]
         return pd.Series(explanations, costliest, dtype=object)
+
+
+def _error_kinds(ops: pd.DataFrame) -> NDArray[np.int64]:
+    """The same number for ops with the same forecast, so that listing an op twice equals a count of 2."""
+    return np.asarray(ops.groupby(["time_s", "energy_j"], sort=False, dropna=False).ngroup(), "int64")
 
 
 def _first_infeasible(ops: pd.DataFrame, runs: NDArray[np.bool_]) -> str | None:
