@@ -1,26 +1,36 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
+PIP_INSTALL := $(BIN)/python -m pip install --quiet --no-compile
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest
 READY := .venv/.ready
 SIDE_FOLDERS := collectors dashboard datasets models
 TREE := build/tree
 WHEELS := .offline
 OFFLINE_PYTHON ?= 3.12
 OFFLINE_ENV := build/offline-env
+# Libraries' own tests, and hundreds of models and chart types of which a few at most are imported.
+RARELY_IMPORTED := /(tests|transformers/models|plotly/graph_objs|torch/testing/_internal|matplotlib|fontTools|mypyc?)/
 
-.PHONY: demo test soak offline hardware accuracy lint types tree
+.PHONY: demo test pytest soak offline hardware accuracy lint types tree
 
 demo: $(READY)
 	@if $(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available())'; \
 	then set -x; $(BIN)/perfscope profile -- $(BIN)/python examples/train.py; \
 	else set -x; $(BIN)/perfscope profile --virtual h100 -- $(BIN)/python examples/train.py; fi
 
-test: lint types
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist loadgroup --timeout 300
+test: lint types pytest
 
-# The long runs: kills, full disks, load, fuzzing, limits and installs. They need Linux, and are not part of CI.
+# Hundreds of tests start Python. Under PYTHONDONTWRITEBYTECODE each would compile perfscope anew.
+pytest: $(READY)
+	$(BIN)/python -m compileall -q perfscope $(SIDE_FOLDERS)
+	$(PYTEST) -m 'not soak' -n auto --dist loadgroup --no-loadscope-reorder --timeout 300
+
+# The long runs: kills, full disks, load, fuzzing, limits, installs, refits and a real language model.
+# They need Linux, and are not part of CI.
 soak: $(READY)
 	$(BIN)/python -m pip install --quiet atheris schemathesis uv
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest soak
+	$(PYTEST) -m soak tests
+	$(PYTEST) soak
 
 # The wheels that `make hardware` needs on a GPU machine with no package index. See docs/capture/hardware-check.md.
 offline:
@@ -56,9 +66,12 @@ tree:
 	@for part in $(filter-out %/__pycache__,$(wildcard perfscope/*)) $(SIDE_FOLDERS); do \
 		[ -e $(TREE)/perfscope/$${part##*/} ] || ln -s ../../../$$part $(TREE)/perfscope/; done
 
+# pip would compile every file on one core. compileall uses them all, and fails on files meant for a newer Python.
 $(READY): pyproject.toml requirements-dev.txt
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "perfscope needs Python 3.11 or newer: make PYTHON=python3.11 ...")'
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet -r requirements-dev.txt
-	[ "$$(uname)" != Linux ] || $(BIN)/python -m pip install --quiet --upgrade --target .venv/cupti cupti-python==13.4.0
+	$(PIP_INSTALL) 'pip>=25.1'
+	$(PIP_INSTALL) -r requirements-dev.txt
+	[ "$$(uname)" != Linux ] || $(PIP_INSTALL) --upgrade --target .venv/cupti cupti-python==13.4.0
+	$(BIN)/python -W ignore -m compileall -qq -j 0 -x '$(RARELY_IMPORTED)' .venv/lib .venv/cupti || true
 	touch $@

@@ -11,6 +11,16 @@ from tests.support import ROOT, require
 
 pytest_plugins = ["tests.measurements"]
 
+# These go first, so that the workers end on short groups and at about the same time.
+LONG_GROUPS = (
+    "measurements",
+    "tests/dashboard/",
+    "tests/harness/",
+    "tests/inject/",
+    "tests/test_jobs",
+    "tests/virtual/",
+)
+
 
 def pytest_configure():
     """Under nohup or in a background job these start ignored, and the programs under test would inherit that."""
@@ -25,9 +35,16 @@ def pytest_configure():
 def pytest_collection_modifyitems(items):
     _skip_or_group_hardware_tests(items)
     for item in items:
-        # A file stays on one worker of pytest-xdist, so that its fixtures are made once.
         if not item.get_closest_marker("xdist_group"):
-            item.add_marker(pytest.mark.xdist_group(item.path.relative_to(ROOT).with_suffix("").as_posix()))
+            item.add_marker(pytest.mark.xdist_group(_group_of(item)))
+    items.sort(key=lambda item: not _group_of(item).startswith(LONG_GROUPS))
+
+
+def _group_of(item):
+    """A group stays on one worker of pytest-xdist, so its fixtures are made once and no worker waits for them."""
+    if "measurements_home" in item.fixturenames:
+        return "measurements"
+    return item.path.relative_to(ROOT).with_suffix("").as_posix()
 
 
 def _skip_or_group_hardware_tests(items):

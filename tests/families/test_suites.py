@@ -2,7 +2,7 @@ import pytest
 
 from perfscope.models.evaluation import attention, operators
 
-pytestmark = pytest.mark.usefixtures("measurements")
+pytestmark = [pytest.mark.soak, pytest.mark.usefixtures("measurements")]
 
 
 def test_attention_beats_the_derated_roofline_by_half_in_every_split():

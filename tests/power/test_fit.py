@@ -12,6 +12,7 @@ from perfscope.models.runtime import RuntimeModel
 pytestmark = pytest.mark.usefixtures("measurements")
 
 
+@pytest.mark.soak
 def test_fitting_rebuilds_the_shipped_constants():
     fitted, shipped = fit_power(RuntimeModel.load()), PowerModel.load()
     assert msgspec.structs.asdict(fitted.constants) == pytest.approx(

@@ -32,6 +32,7 @@ def test_a_missed_target_stands_out():
 
 
 @pytest.mark.parametrize("name", ["matmul", "laboratories", "power"])
+@pytest.mark.soak
 def test_the_quick_form_runs_and_mostly_beats_the_plain_baselines(measurements, name):
     answer = perfscope_json("evaluate", name, "--quick", timeout=900)
     scores = [one for one in answer["suites"][0]["scores"] if one["baselines"]]

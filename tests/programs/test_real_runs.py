@@ -54,8 +54,13 @@ def test_a_published_graph_has_the_work_of_its_model():
 
 
 @pytest.mark.usefixtures("measurements")
-def test_the_quick_suite_trains_on_no_test_card_and_beats_the_roofline():
+def test_the_suite_trains_on_no_test_card():
     assert not cases.operator_rows(50).gpu.isin(cases.TEST_GPUS).any()
+
+
+@pytest.mark.soak
+@pytest.mark.usefixtures("measurements")
+def test_the_quick_suite_beats_the_roofline():
     whole, *moved = suite(quick=True)
     assert whole.error < whole.baselines["roofline"]
     assert all(one.error < max(one.baselines.values()) for one in moved)

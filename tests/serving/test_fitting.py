@@ -68,6 +68,7 @@ def test_the_shipped_constants_suit_the_shipped_operator_models(runs):
         assert np.nanmedian(getattr(totals, figure) / sample.runs[figure]) == pytest.approx(1, abs=0.05)
 
 
+@pytest.mark.soak
 def test_the_quick_suite_scores_each_row_beside_a_baseline(runs):
     scores = {score.subject: score for score in suite(quick=True)}
     assert scores["PipeWeave's 16 runs: time"].rows == 16

@@ -9,6 +9,7 @@ from perfscope.models.evaluation.textbook.fitted import fitted_cases
 from perfscope.models.kernels.constants import FITTED
 
 
+@pytest.mark.soak
 def test_the_targets_hold_and_the_constants_are_the_fitted_ones(ncu_samples):
     scores = kernels.suite(quick=False)
     assert {score.split for score in scores} == {"kernel family", "further sources", "NVIDIA's samples"}
