@@ -31,8 +31,8 @@ def test_a_missed_target_stands_out():
     assert terminal_accuracy(suites).splitlines()[2].split()[1:5] == ["32.5!", "30.0", "50.0", "50.0"]
 
 
-@pytest.mark.parametrize("name", ["matmul", "laboratories", "power"])
 @pytest.mark.soak
+@pytest.mark.parametrize("name", ["matmul", "laboratories", "power"])
 def test_the_quick_form_runs_and_mostly_beats_the_plain_baselines(measurements, name):
     answer = perfscope_json("evaluate", name, "--quick", timeout=900)
     scores = [one for one in answer["suites"][0]["scores"] if one["baselines"]]

@@ -29,8 +29,8 @@ Tokens = list[int]
 
 class LoadedTransformer:
     def __init__(self, base: str) -> None:
-        transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
-        transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
         dtype = torch.bfloat16 if _has_bfloat16() else torch.float32
         try:
