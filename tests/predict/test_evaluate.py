@@ -52,6 +52,7 @@ def test_an_unseen_architecture_leaves_none_of_its_cards_to_the_model_or_the_bas
     assert list(after[folds.TREES]) == pytest.approx(list(after.measured))
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("name", ["matmul", "laboratories", "power"])
 def test_the_quick_form_runs_and_mostly_beats_the_strongest_baseline(measurements, name):
     answer = perfscope_json("evaluate", name, "--quick", timeout=900)
