@@ -105,7 +105,9 @@ def test_the_report_the_moved_run_and_the_list_of_its_ops_have_one_interval():
     assert interval == ends(api.predict(run, "h100").forecasts[0].program.kernel_time_s)
     ops = [GEMM | {"m": m, "n": n, "k": k, "library": "pytorch"} for m, n, k in SHAPES]
     for listed in (ops * 4, [op | {"count": 4} for op in ops]):
-        assert interval == ends(api.predict(listed, "h100").forecasts[0].time_s)
+        # The run's kernels share one clock, and the list's each have their own.
+        total = api.predict(listed, "h100").forecasts[0].time_s
+        assert interval == pytest.approx([total.low, total.high], rel=0.005)
     assert run.forecasts.time_low_s.sum() * 1.02 < interval[0] < interval[1] < run.forecasts.time_high_s.sum() / 1.02
     assert Report(run).step["intervals"]["time_s"] == pytest.approx([end / 4 for end in interval])
 

@@ -67,7 +67,7 @@ class OpsQuestion(Question):
         lone_llm = ops.iloc[0] if llms and len(ops) == 1 else None
         launching_s = card.launching_s(self._forward.table, self._forward.counts)
         running = ops.loc[runs, [*TIME, *POWER, *ENERGY, "count"]]
-        totals = list_totals(running, _error_kinds(running), launching_s, card.idle_w if launching_s else None)
+        totals = list_totals(running, _error_kinds(ops)[runs], launching_s, card.idle_w if launching_s else None)
         return Forecast.on(
             card,
             **totals._asdict(),
@@ -93,8 +93,10 @@ class OpsQuestion(Question):
 
 
 def _error_kinds(ops: pd.DataFrame) -> NDArray[np.int64]:
-    """The same number for ops with the same forecast, so that listing an op twice equals a count of 2."""
-    return np.asarray(ops.groupby(["time_s", "energy_j"], sort=False, dropna=False).ngroup(), "int64")
+    """The same number for ops with the same work and time, so that listing an op twice equals a count of 2."""
+    # The last digits of a forecast can depend on the op's place in its batch.
+    keys = ops.reindex(columns=["flops", "dram_bytes"]).assign(log_time=np.round(np.log(ops.time_s.to_numpy()), 3))
+    return np.asarray(keys.groupby(list(keys.columns), sort=False, dropna=False).ngroup(), "int64")
 
 
 def _first_infeasible(ops: pd.DataFrame, runs: NDArray[np.bool_]) -> str | None:
