@@ -64,14 +64,15 @@ def fetch(
 
 
 def is_present(name: str) -> bool:
-    """Whether it is stored, undamaged and in today's format."""
+    """Whether it is stored, undamaged and as its converter would write it."""
     try:
-        tables = store.read_contents(name).rows
-        for table in tables:
+        contents = store.read_contents(name)
+        for table in contents.rows:
             store.read_table(name, table)
     except UnavailableError:
         return False
-    return all(table in tables for table in SOURCES[name].required_tables)
+    source = SOURCES[name]
+    return contents.format >= source.oldest_format and all(table in contents.rows for table in source.required_tables)
 
 
 def _check(names: Sequence[str], folders: Sequence[Path], mirror: str | None) -> None:

@@ -92,7 +92,9 @@ def read_table(name: str, table: str) -> pd.DataFrame:
         stored_format = version_of(archive["contents"].tobytes())
     rows = pd.DataFrame(columns, copy=False)
     if stored_format == 1 and table in KINDS:
-        return _with_loops_marked(rows)
+        rows = _with_loops_marked(rows)
+        if name == "pipeweave":  # format 1 had no field for how its products are scaled
+            rows["block_scaled"] = 1.0
     return rows
 
 

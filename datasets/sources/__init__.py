@@ -15,6 +15,8 @@ class Source:
     about: str
     required_tables: tuple[str, ...] = ()
     """A stored copy that lacks one of these still opens, but a fetch converts it again."""
+    oldest_format: int = 1
+    """A copy in an older format still opens, but its converter has changed since, so a fetch converts it again."""
     downloadable: bool = True
     """False where the pinned files are extracts that the publisher does not hold, so that only a copy can be read."""
 
@@ -33,8 +35,8 @@ SOURCES = {
     for source in (
         Source("aiconfigurator", "Apache-2.0", "GEMM, attention, MoE and NCCL in vLLM, SGLang and TensorRT-LLM"),
         Source("neusight", "MIT", "FP32 operators and whole models in eager PyTorch, on NVIDIA and AMD cards"),
-        Source("pipeweave", "Apache-2.0", "FP8 GEMM on Hopper cards, and LLM batches on 11 GPUs"),
-        Source("kernelbench", "MIT", "Single operators in eager PyTorch, from T4 to B200"),
+        Source("pipeweave", "Apache-2.0", "FP8 GEMM on Hopper cards, and LLM batches on 11 GPUs", oldest_format=2),
+        Source("kernelbench", "MIT", "Single operators in eager PyTorch, from T4 to B200", oldest_format=2),
         Source("liger", "BSD-2-Clause", "Softmax and norms in Triton and PyTorch"),
         Source("gpperf", NO_LICENCE, "CUTLASS FP32 GEMM on an RTX 4070"),
         Source("energaizer", "MIT", "Power of whole networks with their operator lists, and a clock sweep"),

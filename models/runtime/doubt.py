@@ -31,8 +31,8 @@ class HalfWidths(NamedTuple):
 
 _LONG_TO_SHORT = (0.25, 0.75)
 """The launch's shares of the time between which a kernel goes over from the one half-width to the other."""
-COMMON = HalfWidths(loop=0.34, program=0.28, short_in_program=0.38)
-UNCOMMON = HalfWidths(loop=0.34, program=0.4, short_in_program=0.55)
+COMMON = HalfWidths(loop=0.32, program=0.28, short_in_program=0.38)
+UNCOMMON = HalfWidths(loop=0.32, program=0.4, short_in_program=0.56)
 """AMD's cards, and those before Ampere."""
 UNCOMMON_PRODUCTS_HALF_WIDTH = 0.58
 """For matrix products on those cards, whose kernels differ much from one library or version to the next."""

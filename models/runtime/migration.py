@@ -15,6 +15,7 @@ from pathlib import Path
 import msgspec
 
 from perfscope.core.catalogue import catalogue
+from perfscope.core.errors import PerfscopeError
 from perfscope.core.gpu import Gpu
 from perfscope.core.ops import KINDS
 from perfscope.models.runtime.adjustment import Adjustment, spread_over_time
@@ -57,7 +58,11 @@ class Migrated:
         from perfscope.datasets import load, store
 
         kinds = [tag for tag, kind in KINDS.items() if kind in self.model.family.kinds]
-        rows = load(sorted(self.own_sources.intersection(store.stored_names())), ops=kinds, gpus=gpu.id)
+        try:
+            rows = load(sorted(self.own_sources.intersection(store.stored_names())), ops=kinds, gpus=gpu.id)
+        except PerfscopeError:
+            # A damaged data set must not stop a forecast; `perfscope datasets list` reports it.
+            return None
         return Adjustment.fit(self.model, self.model.account(spread_over_time(rows), gpu)) if len(rows) else None
 
 

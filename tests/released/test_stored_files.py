@@ -15,6 +15,7 @@ import pytest
 import perfscope
 from perfscope.core.errors import InputError
 from perfscope.datasets import store
+from perfscope.datasets.fetch import is_present
 from perfscope.models.calibration import read_calibration
 from perfscope.models.power import PowerModel
 from perfscope.models.programs.constants import ProgramModel
@@ -67,6 +68,13 @@ def test_a_data_set():
     assert store.read_contents("mine").rows == {"matmul": 8}
     assert store.read_table("mine", "matmul").time_s.gt(0).sum() == 8
     assert set(store.read_table("mine", "matmul").timing) == {"loop"}
+
+
+def test_a_public_data_set_whose_converter_changed_opens_and_is_fetched_again(stored):
+    for name in ("pipeweave", "kernelbench", "neusight"):
+        shutil.copy(stored / "datasets/mine.npz", stored / f"datasets/{name}.npz")
+    assert store.read_table("pipeweave", "matmul").block_scaled.all()
+    assert [is_present(name) for name in ("pipeweave", "kernelbench", "neusight")] == [False, False, True]
 
 
 def make_newer(path):

@@ -13,6 +13,7 @@ import pytest
 
 from perfscope import datasets
 from perfscope.core.catalogue import find_gpu
+from perfscope.models.forecaster import Forecaster
 from perfscope.models.runtime import RuntimeModel, forecast_times
 from tests.runtime.synthetic import matmuls
 
@@ -38,11 +39,16 @@ def test_with_their_data_set_they_match_the_card():
     assert own < 0.05 < 0.2 < shipped
 
 
-def test_without_their_data_set_they_still_help(stored):
+@pytest.mark.parametrize("lose", [Path.unlink, lambda path: path.write_bytes(b"damaged")])
+def test_without_their_data_set_they_still_help(stored, lose):
     rows = datasets.load("lab")
-    shutil.rmtree(stored / "datasets")
+    lose(stored / "datasets" / "lab.npz")
     shipped, own = errors(rows)
     assert own < 0.7 * shipped
+
+
+def test_forecasts_advise_training_again():
+    assert "Run `perfscope train`" in list(Forecaster(find_gpu(SLOW_CARD)).cautions())[-1]
 
 
 def test_the_default_forecast_of_other_shapes_is_slower_too():

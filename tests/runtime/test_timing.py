@@ -9,7 +9,7 @@ import perfscope
 from perfscope.core.catalogue import find_gpu
 from perfscope.core.errors import InputError
 from perfscope.core.op_table import ops_table
-from perfscope.core.ops import Matmul
+from perfscope.core.ops import Elementwise, Matmul
 from perfscope.datasets.own import from_csv
 from perfscope.models.calibration import calibration_path, find_calibration
 from perfscope.models.runtime import RuntimeModel, forecast_times
@@ -90,6 +90,15 @@ def test_the_residual_leaves_the_cost_of_misalignment(gpu, library):
     shipped = RuntimeModel.load().fitted["matmul"]
     account = shipped.account(ops, find_gpu(gpu))
     assert account.device_s[1] == account.rows.physics.time_s[1] > 1.3 * account.device_s[0]
+
+
+@pytest.mark.parametrize(
+    "op", [Matmul(m=4096, n=4096, k=4096, dtype="fp16"), Elementwise(elements=2**26, inputs=2, dtype="fp16")]
+)
+def test_a_programs_interval_is_wider_on_the_cards_that_we_know_less(op):
+    times = [forecast_times(ops_table([op]), find_gpu(name)).iloc[0] for name in ("h100", "mi300x", "t4")]
+    h100, mi300x, t4 = (row.time_high_s / row.time_low_s for row in times)
+    assert 1.4 < h100 < 1.8 < min(mi300x, t4)
 
 
 def test_a_table_gives_flags_as_words_and_may_log_other_things(tmp_path):
