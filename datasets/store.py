@@ -19,7 +19,6 @@ from perfscope.core.stored import check_version, replacing, version_of
 
 FORMAT = 2
 """Goes up whenever the layout or a converter's output changes. `read_table` brings older ones up to date."""
-_OLDEST_FORMAT = 1
 
 
 class Contents(msgspec.Struct, frozen=True, kw_only=True):
@@ -69,11 +68,7 @@ def write(
 def read_contents(name: str) -> Contents:
     with _opened(name) as archive:
         text = archive["contents"].tobytes()
-        check_version(path_of(name), "a data set", found := version_of(text), FORMAT)
-        if found < _OLDEST_FORMAT:
-            raise UnavailableError(
-                f"{path_of(name)} is in format {found}, and this perfscope reads format {FORMAT}. {_again(name)}"
-            )
+        check_version(path_of(name), "a data set", version_of(text), FORMAT)
         return msgspec.json.decode(text, type=Contents)
 
 

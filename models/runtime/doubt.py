@@ -29,7 +29,7 @@ class HalfWidths(NamedTuple):
         return np.interp(launch_share, _LONG_TO_SHORT, (self.program, self.short_in_program))
 
 
-_LONG_TO_SHORT = (0.25, 0.75)
+_LONG_TO_SHORT = (0.5, 0.75)
 """The launch's shares of the time between which a kernel goes over from the one half-width to the other."""
 COMMON = HalfWidths(loop=0.32, program=0.28, short_in_program=0.38)
 UNCOMMON = HalfWidths(loop=0.32, program=0.4, short_in_program=0.56)

@@ -135,10 +135,10 @@ class TestDownloads:
         server.files.clear()
         assert outcome(mirror=server.url).state == "converted"
 
-    def test_another_format_is_not_read(self, server, monkeypatch):
+    def test_a_newer_format_is_not_read(self, server, monkeypatch):
         outcome(mirror=server.url)
-        monkeypatch.setattr(store, "FORMAT", store.FORMAT + 1)
-        with pytest.raises(UnavailableError, match="is in format"):
+        monkeypatch.setattr(store, "FORMAT", store.FORMAT - 1)
+        with pytest.raises(InputError, match="Upgrade perfscope"):
             load()
 
 
