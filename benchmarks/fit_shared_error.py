@@ -5,6 +5,7 @@
 It uses the development traces and timm's development networks, so it needs the data sets `tracelens` and `timm`, and
 the package timm. The operator models were designed with those programs in view, and a new one will be further off, so
 each error counts `NEW_PROGRAM_FACTOR` times over. The traces, the eager networks and the compiled ones weigh the same.
+If that coverage would need intervals wider than `MOST_WIDTH`, the fit stops at that width.
 """
 
 import numpy as np

@@ -20,7 +20,6 @@ from perfscope.models.runtime import RuntimeModel
 from perfscope.models.runtime.families.registry import FAMILIES
 from perfscope.models.runtime.training import training_pool
 
-TRAINING_GPUS = ("p4", "p100-pcie-16gb", "v100-pcie-32gb", "t4", "a100-pcie-40gb")
 TEST_GPUS = ("h100-sxm", "l4", "a100-pcie-80gb")
 HELD_OUT = (*TEST_GPUS, *splits.gpus_of_architecture("Hopper"), "a100-sxm4-80gb", "mi210")
 """The test cards with their twins, and the card that stands for an MI250's die."""
@@ -32,10 +31,6 @@ def operator_rows(rows_per_setting: int, families: Collection[str] = _FAMILIES_U
     """What the operator models that these programs need can learn from, without the `HELD_OUT` cards."""
     pool = pd.concat(training_pool(family, rows_per_setting) for family in FAMILIES if family.name in families)
     return pool[~pool.gpu.isin(HELD_OUT)].reset_index(drop=True)
-
-
-def model_without(rows: pd.DataFrame, gpus: Collection[str], effort: float) -> RuntimeModel:
-    return RuntimeModel.fit(rows[~rows.gpu.isin(gpus)], effort=effort)
 
 
 def virtual_runs() -> dict[str, Run]:

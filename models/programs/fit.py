@@ -56,10 +56,10 @@ def _unknown_margin(runtime: RuntimeModel, model: ProgramModel) -> float:
         return float(moved.measured.between(moved.low, moved.high).mean())
 
     # It is never surer of a kernel for knowing less about it.
-    return least_that_covers(coverage, model.known_margin, 2.0)
+    return _least_that_covers(coverage, model.known_margin, 2.0)
 
 
-def least_that_covers(coverage: Callable[[float], float], low: float, high: float) -> float:
+def _least_that_covers(coverage: Callable[[float], float], low: float, high: float) -> float:
     """The least constant between the two at which the intervals reach `COVERAGE`, by bisection."""
     for _ in range(7):
         middle = (low + high) / 2

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from perfscope.core.estimate import Estimate
 
-SHARED_ERROR = 0.195
+SHARED_ERROR = 0.25
 """The correlation between the errors of two kinds of op on one card. `benchmarks/fit_shared_error.py` fits it."""
 
 
