@@ -66,6 +66,8 @@ def test_an_agent_uses_every_tool_over_standard_input_and_output(tmp_path):
             assert "no argument 'histroy'" in await call("rank", True, candidates=CANDIDATES, gpu="l4", histroy=history)
             assert "no such file" in await call("report", True, run=before + "x")
             assert "Did you mean" in await call("predict", True, ops=[MATMUL], gpu="h1000")
+            assert "record_shapes" in await call("predict", True, run=before, gpu="l4", from_shapes=True)
+            assert "is for a run" in await call("predict", True, ops=[MATMUL], gpu="l4", from_shapes=True)
             assert "either ops or run" in await call("predict", True, gpu="l4")
             assert "bare number" in await call("rank", True, candidates=CANDIDATES, gpu="l4", measured={BEST: "2 ms"})
             await call("report", True, run="-")
