@@ -21,7 +21,7 @@ from perfscope.models.evaluation.real.traces import Trace, forecast_trace, read_
 from perfscope.models.runtime import RuntimeModel, family_model, forecast_times
 from perfscope.models.runtime.families.registry import FAMILIES
 from perfscope.models.runtime.host import timing_masks
-from perfscope.models.runtime.settings import Setting, position_of
+from perfscope.models.runtime.settings import LibrarySetting, position_of
 from perfscope.models.runtime.training import training_pool
 
 SHARES = (0, 0.25, 0.5, 0.75, 1)
@@ -36,7 +36,7 @@ judgement, which makes a new program on a common card about as doubtful as a hel
 
 
 def is_uncommon(gpu: Gpu) -> bool:
-    return Setting(*position_of(gpu), arithmetic=(False, 4), library=None).is_uncommon
+    return LibrarySetting(*position_of(gpu), arithmetic=(False, 4), library=None).is_uncommon
 
 
 def errors_by_share(forecast_s: Callable[[], pd.Series], measured_s: pd.Series) -> pd.DataFrame:

@@ -17,7 +17,7 @@ from perfscope.datasets.sources import SOURCES
 
 
 @dataclass(frozen=True)
-class Outcome:
+class FetchOutcome:
     name: str
     state: Literal["converted", "present", "absent", "failed"]
     """``absent``: the folders have none of its files."""
@@ -30,7 +30,7 @@ def fetch(
     folders: Sequence[Path] = (),
     mirror: str | None = None,
     announce: Callable[[str], None] = lambda message: None,
-) -> Iterator[Outcome]:
+) -> Iterator[FetchOutcome]:
     """Each of the named data sets, or of all. With ``folders`` and no ``mirror``, nothing is downloaded.
 
     A data set is converted whole or not at all, since a missing file would change every split made from it.
@@ -39,13 +39,13 @@ def fetch(
     supplier = _Supplier(folders, mirror)
     for name in dict.fromkeys(names or SOURCES):
         if is_present(name):
-            yield Outcome(name, "present")
+            yield FetchOutcome(name, "present")
             continue
         source, pinned = SOURCES[name], pinned_files(name)
         wanted = [file for file in pinned if not file.is_notice]
         if not (source.downloadable or folders or mirror):
             error = UnavailableError("its files are extracts, which cannot be downloaded. Add --from DIR with a copy.")
-            yield Outcome(name, "absent", error)
+            yield FetchOutcome(name, "absent", error)
             continue
         try:
             files = supplier.files(pinned, announce)
@@ -53,14 +53,14 @@ def fetch(
                 where = ", ".join(map(str, folders))
                 more = f" and {len(missing) - 1} more of its {len(wanted)} files" if missing[1:] else ""
                 error = UnavailableError(f"not found in {where}: {missing[0]}{more}. Add a --from DIR that has it.")
-                yield Outcome(name, "failed" if files else "absent", error)
+                yield FetchOutcome(name, "failed" if files else "absent", error)
                 continue
             announce(f"Converting {name}.")
             keep(name, source.convert(files), licence=source.licence, trainable=source.trainable)
         except PerfscopeError as error:
-            yield Outcome(name, "failed", error)
+            yield FetchOutcome(name, "failed", error)
         else:
-            yield Outcome(name, "converted")
+            yield FetchOutcome(name, "converted")
 
 
 def is_present(name: str) -> bool:

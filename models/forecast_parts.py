@@ -18,7 +18,7 @@ class Part(Struct, frozen=True, kw_only=True):
 # An op
 
 
-class Measurement(Struct, frozen=True, kw_only=True):
+class NearestMeasurement(Struct, frozen=True, kw_only=True):
     """A real measurement of an op like the one asked about."""
 
     gpu: str
@@ -28,7 +28,7 @@ class Measurement(Struct, frozen=True, kw_only=True):
 
 
 class Explanation(Part, frozen=True, kw_only=True):
-    nearest: list[Measurement]
+    nearest: list[NearestMeasurement]
 
 
 # An LLM

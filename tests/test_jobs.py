@@ -59,7 +59,8 @@ def test_a_gate(shell, tmp_path, monkeypatch, cc):
     assert "FAIL: kernel time" in shell(one_kernel, status=1)
 
 
-def test_the_cheapest_gpu(shell):
+def test_the_cheapest_gpu(shell, tmp_path):
+    (tmp_path / "prices.csv").write_text(snippets("jobs/cheapest-gpu.md", "csv")[0])
     choice, more = map(shell, snippets("jobs/cheapest-gpu.md", "sh"))
     rows = re.findall(r"(\d+)% +([\d.]+) ", choice)
     assert len(rows) > 3

@@ -9,7 +9,7 @@ NO_LICENCE = "none stated"
 
 
 @dataclass(frozen=True)
-class Source:
+class DataSource:
     name: str
     licence: str
     about: str
@@ -33,22 +33,26 @@ class Source:
 SOURCES = {
     source.name: source
     for source in (
-        Source("aiconfigurator", "Apache-2.0", "GEMM, attention, MoE and NCCL in vLLM, SGLang and TensorRT-LLM"),
-        Source("neusight", "MIT", "FP32 operators and whole models in eager PyTorch, on NVIDIA and AMD cards"),
-        Source("pipeweave", "Apache-2.0", "FP8 GEMM on Hopper cards, and LLM batches on 11 GPUs", oldest_format=2),
-        Source("kernelbench", "MIT", "Single operators in eager PyTorch, from T4 to B200", oldest_format=2),
-        Source("liger", "BSD-2-Clause", "Softmax and norms in Triton and PyTorch"),
-        Source("gpperf", NO_LICENCE, "CUTLASS FP32 GEMM on an RTX 4070"),
-        Source("energaizer", "MIT", "Power of whole networks with their operator lists, and a clock sweep"),
-        Source("zeus", "Apache-2.0", "Training throughput and power under power limits"),
-        Source("kernel-tuner-clocks", "Apache-2.0", "Power of one FP32 kernel over clocks"),
-        Source("gpuptxmodel", "BSD-3-Clause", "Time and power of 165 programs over clocks on a GTX Titan X"),
-        Source("nv-dvfs", NO_LICENCE, "Time, power and counters of 30 kernels over clocks"),
-        Source("mlenergy-v2", "Apache-2.0", "Latency and power of LLMs in vLLM 0.5 and plain PyTorch"),
-        Source("mlenergy-v3", "Apache-2.0", "Latency and power of LLMs in vLLM on H100 and B200"),
-        Source("timm", "Apache-2.0", "Whole vision models on an RTX 3090 and an RTX 4090", ("batches",)),
-        Source("tracelens", "MIT", "PyTorch profiler traces of real programs, with shapes, on NVIDIA and AMD cards"),
-        Source("tuning-tables", "MIT", "Every configuration of four tunable kernels, on nine NVIDIA and AMD cards"),
-        Source("triton-autotune", "Apache-2.0", "Configurations of a Triton matmul, A100 and H100", downloadable=False),
+        DataSource("aiconfigurator", "Apache-2.0", "GEMM, attention, MoE and NCCL in vLLM, SGLang and TensorRT-LLM"),
+        DataSource("neusight", "MIT", "FP32 operators and whole models in eager PyTorch, on NVIDIA and AMD cards"),
+        DataSource("pipeweave", "Apache-2.0", "FP8 GEMM on Hopper cards, and LLM batches on 11 GPUs", oldest_format=2),
+        DataSource("kernelbench", "MIT", "Single operators in eager PyTorch, from T4 to B200", oldest_format=2),
+        DataSource("liger", "BSD-2-Clause", "Softmax and norms in Triton and PyTorch"),
+        DataSource("gpperf", NO_LICENCE, "CUTLASS FP32 GEMM on an RTX 4070"),
+        DataSource("energaizer", "MIT", "Power of whole networks with their operator lists, and a clock sweep"),
+        DataSource("zeus", "Apache-2.0", "Training throughput and power under power limits"),
+        DataSource("kernel-tuner-clocks", "Apache-2.0", "Power of one FP32 kernel over clocks"),
+        DataSource("gpuptxmodel", "BSD-3-Clause", "Time and power of 165 programs over clocks on a GTX Titan X"),
+        DataSource("nv-dvfs", NO_LICENCE, "Time, power and counters of 30 kernels over clocks"),
+        DataSource("mlenergy-v2", "Apache-2.0", "Latency and power of LLMs in vLLM 0.5 and plain PyTorch"),
+        DataSource("mlenergy-v3", "Apache-2.0", "Latency and power of LLMs in vLLM on H100 and B200"),
+        DataSource("timm", "Apache-2.0", "Whole vision models on an RTX 3090 and an RTX 4090", ("batches",)),
+        DataSource(
+            "tracelens", "MIT", "PyTorch profiler traces of real programs, with shapes, on NVIDIA and AMD cards"
+        ),
+        DataSource("tuning-tables", "MIT", "Every configuration of four tunable kernels, on nine NVIDIA and AMD cards"),
+        DataSource(
+            "triton-autotune", "Apache-2.0", "Configurations of a Triton matmul, A100 and H100", downloadable=False
+        ),
     )
 }

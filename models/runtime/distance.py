@@ -6,7 +6,7 @@ from perfscope.models.runtime.cards import Floats
 from perfscope.models.runtime.doubt import Reasons
 from perfscope.models.runtime.held_out import card_description
 from perfscope.models.runtime.learned import Measured, Summary
-from perfscope.models.runtime.settings import Setting, card_likeness
+from perfscope.models.runtime.settings import LibrarySetting, card_likeness
 
 _KINDRED = 0.25
 """Any card of a measured architecture is at least this like a measured card."""
@@ -20,7 +20,7 @@ _WIDTH_PER_DOUBLING, _MOST_DOUBLINGS = 0.025, 10
 
 
 def held_out_half_widths(
-    summary: Summary, setting: Setting, regimes: Floats, sizes: Floats, *, unmeasured: float
+    summary: Summary, setting: LibrarySetting, regimes: Floats, sizes: Floats, *, unmeasured: float
 ) -> tuple[Floats, Reasons]:
     """For rows of one setting, from the errors within training. ``unmeasured`` is that of the physics alone."""
     same_arithmetic = [known for known in summary.measured if known.setting.arithmetic == setting.arithmetic]
@@ -55,7 +55,9 @@ def held_out_half_widths(
     return np.sqrt(widths**2 + (_WIDTH_PER_DOUBLING * np.minimum(furthest, _MOST_DOUBLINGS)) ** 2), reasons
 
 
-def _on_another_card(summary: Summary, setting: Setting, regimes: Floats, unmeasured: float) -> tuple[Floats, Reasons]:
+def _on_another_card(
+    summary: Summary, setting: LibrarySetting, regimes: Floats, unmeasured: float
+) -> tuple[Floats, Reasons]:
     """The half-widths and reasons where the arithmetic was measured, but only on other cards."""
     likeness = float(card_likeness([setting], [known.setting for known in summary.measured]).max())
     widths, reasons = np.full(len(regimes), unmeasured), np.empty(len(regimes), object)
@@ -69,7 +71,7 @@ def _on_another_card(summary: Summary, setting: Setting, regimes: Floats, unmeas
     return np.minimum(widths, widest), reasons
 
 
-def is_measured_library(summary: Summary, setting: Setting) -> bool:
+def is_measured_library(summary: Summary, setting: LibrarySetting) -> bool:
     """Whether the library was measured in this arithmetic: on this card, or on any if this card has no measurements."""
     same_arithmetic = [known.setting for known in summary.measured if known.setting.arithmetic == setting.arithmetic]
     same_card = [other for other in same_arithmetic if other.same_card(setting)]

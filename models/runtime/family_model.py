@@ -20,7 +20,7 @@ from perfscope.models.runtime.inputs import LIBRARIES, features_of, regimes_of, 
 from perfscope.models.runtime.learned import Learned
 from perfscope.models.runtime.network import Singles, mean_output
 from perfscope.models.runtime.residual import DEVICE, HOST, Rows
-from perfscope.models.runtime.settings import Setting, setting_of, weights_of
+from perfscope.models.runtime.settings import LibrarySetting, setting_of, weights_of
 
 _GUESSED_HALF_WIDTH = 0.25
 """Added for a card whose specification lacks some figures."""
@@ -61,7 +61,7 @@ class Described:
         return timing_masks(self.ops)
 
     @cached_property
-    def by_setting(self) -> list[tuple[Setting, Rows | slice]]:
+    def by_setting(self) -> list[tuple[LibrarySetting, Rows | slice]]:
         """The rows of each setting. A library without measurements counts as none."""
         measured_libraries = self.learned.summary.libraries if self.learned else []
         return list(_by_setting(self.ops, self.gpu, self.cards, measured_libraries))
@@ -160,7 +160,9 @@ class FamilyModel:
             reasons[is_unmeasured] = of_physics.reasons[is_unmeasured]
         return Doubt(half_width, lean, reasons)
 
-    def _least_half_widths(self, learned: Learned, rows: Described, setting: Setting, chosen: Rows | slice) -> Floats:
+    def _least_half_widths(
+        self, learned: Learned, rows: Described, setting: LibrarySetting, chosen: Rows | slice
+    ) -> Floats:
         """What another machine and a program leave in doubt. These overlap, so the largest counts."""
         least = UNCOMMON if setting.is_uncommon else COMMON
         in_program = rows.cards.in_program[chosen]
@@ -179,7 +181,7 @@ class FamilyModel:
 
 def _by_setting(
     ops: pd.DataFrame, gpu: Gpu, cards: Cards, libraries: list[str]
-) -> Iterator[tuple[Setting, Rows | slice]]:
+) -> Iterator[tuple[LibrarySetting, Rows | slice]]:
     name_of_row, names = pd.factorize(ops.library, use_na_sentinel=False)
     choices = [None, *libraries]
     library = np.array([choices.index(name) if name in libraries else 0 for name in names])[name_of_row]
@@ -191,7 +193,7 @@ def _by_setting(
         yield setting_of(gpu, cards, rows[0], choices[library[rows[0]]]), slice(None) if len(distinct) == 1 else rows
 
 
-def _log_factors(learned: Learned, setting: Setting, inputs: Singles, sizes: Floats) -> Floats:
+def _log_factors(learned: Learned, setting: LibrarySetting, inputs: Singles, sizes: Floats) -> Floats:
     """For rows of one setting, the residual's three layers: general, particular to like cards, and the quirks."""
     measured = learned.summary.measured
     settings = [known.setting for known in measured]

@@ -12,7 +12,7 @@ from perfscope.models.runtime.family import Mask
 from perfscope.models.runtime.intervals import Widths, quantile
 from perfscope.models.runtime.network import Network, Singles, mean_output
 from perfscope.models.runtime.residual import Examples, Rows
-from perfscope.models.runtime.settings import Setting, card_likeness, weights_of
+from perfscope.models.runtime.settings import LibrarySetting, card_likeness, weights_of
 
 _ROWS_PER_SETTING = 400
 _LEAST_CHECKED = 20
@@ -53,7 +53,7 @@ class _Errors(NamedTuple):
     weights: Floats
 
 
-def card_description(regimes: Floats, setting: Setting, likeness: float) -> Floats:
+def card_description(regimes: Floats, setting: LibrarySetting, likeness: float) -> Floats:
     """What the error on an unmeasured card depends on. ``likeness`` is that of the closest measured card."""
     _, element_bytes = setting.arithmetic
     of_card = np.array([2 * likeness, not setting.is_uncommon, element_bytes != 2])
@@ -65,7 +65,9 @@ def trusted(trust: float, blend: Floats) -> float:
     return trust + (1 - trust) * float(np.clip(blend.sum(), 0, 1))
 
 
-def check(data: HeldOut, settings: Sequence[Setting], general: Sequence[Network], particular: Network) -> Findings:
+def check(
+    data: HeldOut, settings: Sequence[LibrarySetting], general: Sequence[Network], particular: Network
+) -> Findings:
     trials = [_Trial(data, settings, head, general, particular) for head in range(len(settings))]
     shapes = [trial.unseen_shapes() for trial in trials]
     libraries = [trial.unseen_library() for trial in trials if trial.has_other_library]
@@ -86,7 +88,12 @@ class _Trial:
     """Some rows of one setting, forecast as if their shapes, their library or their card had not been measured."""
 
     def __init__(
-        self, data: HeldOut, settings: Sequence[Setting], head: int, general: Sequence[Network], particular: Network
+        self,
+        data: HeldOut,
+        settings: Sequence[LibrarySetting],
+        head: int,
+        general: Sequence[Network],
+        particular: Network,
     ) -> None:
         self._data, self._settings, self._head = data, settings, head
         self._general, self._particular, self._setting = general, particular, settings[head]

@@ -13,7 +13,7 @@ from perfscope.core.stored import check_version, version_of
 from perfscope.models.runtime.inputs import Scaler
 from perfscope.models.runtime.intervals import Widths
 from perfscope.models.runtime.network import Network
-from perfscope.models.runtime.settings import Setting, position_of
+from perfscope.models.runtime.settings import LibrarySetting, position_of
 from perfscope.models.runtime.trees import Forest
 
 FORMAT = 2
@@ -23,7 +23,7 @@ FORMAT = 2
 class Measured(msgspec.Struct, frozen=True):
     """A setting that has measurements."""
 
-    setting: Setting
+    setting: LibrarySetting
     smallest: list[float]
     largest: list[float]
     """Of each of the family's sizes."""

@@ -21,7 +21,7 @@ from perfscope.core.ops import KINDS
 from perfscope.models.runtime.adjustment import Adjustment, spread_over_time
 from perfscope.models.runtime.family_model import FamilyModel
 from perfscope.models.runtime.learned import Learned, Measured
-from perfscope.models.runtime.settings import Setting, position_of
+from perfscope.models.runtime.settings import LibrarySetting, position_of
 
 
 class _ShippedFamily(msgspec.Struct):
@@ -34,7 +34,7 @@ class _Shipped(msgspec.Struct):
 
     families: dict[str, _ShippedFamily]
     card_positions: dict[str, tuple[float, ...]]
-    """By id, the `Setting.architecture` and `Setting.build` that each card of the catalogue had."""
+    """By id, the `LibrarySetting.architecture` and `LibrarySetting.build` that each card of the catalogue had."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def migrated(old: Learned, shipped: FamilyModel) -> Migrated | None:
     constants = {name: value * moved_by.get(name, 1) for name, value in shipped.constants.items()}
 
     settings = [_where_it_is_now(known.setting, release) for known in summary.measured]
-    public: list[Setting] = []
+    public: list[LibrarySetting] = []
     if shipped.learned and not set(summary.sources).isdisjoint(then.sources):
         public = [known.setting for known in shipped.learned.summary.measured]
     # If the user's rows all joined settings that a publisher measured too, any setting may be theirs.
@@ -92,7 +92,7 @@ def migrated(old: Learned, shipped: FamilyModel) -> Migrated | None:
     return Migrated(FamilyModel(shipped.family, replace(old, summary=summary, forests={})), own_sources)
 
 
-def _where_it_is_now(setting: Setting, release: _Shipped) -> Setting:
+def _where_it_is_now(setting: LibrarySetting, release: _Shipped) -> LibrarySetting:
     """A card is known by its figures, and the catalogue has corrected some since."""
     for gpu in catalogue():
         if release.card_positions.get(gpu.id) == setting.architecture + setting.build:

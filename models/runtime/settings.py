@@ -25,7 +25,7 @@ _OTHER_LIBRARY_SHARE = 0.55
 _NEWEST_UNCOMMON_NM = 10
 
 
-class Setting(msgspec.Struct, frozen=True):
+class LibrarySetting(msgspec.Struct, frozen=True):
     architecture: Position
     build: Position
     """Both are positions, scaled so that cards one unit apart have little in common."""
@@ -39,18 +39,18 @@ class Setting(msgspec.Struct, frozen=True):
         *_, process, amd = self.architecture
         return bool(process > math.log(_NEWEST_UNCOMMON_NM) / _PROCESS_SCALE or amd)
 
-    def same_card(self, other: "Setting") -> bool:
+    def same_card(self, other: "LibrarySetting") -> bool:
         return self.architecture == other.architecture and self.build == other.build
 
 
-def setting_of(gpu: Gpu, cards: Cards, row: int, library: str | None) -> Setting:
+def setting_of(gpu: Gpu, cards: Cards, row: int, library: str | None) -> LibrarySetting:
     """The setting of one row, which runs on ``gpu``."""
     arithmetic = bool(cards.on_tensor_cores[row]), float(cards.element_bytes[row])
-    return Setting(*position_of(gpu), arithmetic, library)
+    return LibrarySetting(*position_of(gpu), arithmetic, library)
 
 
 def position_of(gpu: Gpu) -> tuple[Position, Position]:
-    """A card's `Setting.architecture` and `Setting.build`. They are stored with the weights, and must not change."""
+    """A card's ``architecture`` and ``build`` in a `LibrarySetting`. They are stored, and must not change."""
     card = figures_of(gpu)
     sm_cycles_per_s = card["sm_count"] * card["clock_hz"]
 
@@ -74,7 +74,7 @@ def position_of(gpu: Gpu) -> tuple[Position, Position]:
     return architecture, build
 
 
-def card_likeness(these: Sequence[Setting], those: Sequence[Setting]) -> Floats:
+def card_likeness(these: Sequence[LibrarySetting], those: Sequence[LibrarySetting]) -> Floats:
     """From 0 to 1 for each pair, whatever their libraries. It is 0 between different kinds of arithmetic."""
 
     def squared_distance(field: str) -> Floats:
@@ -89,7 +89,7 @@ def card_likeness(these: Sequence[Setting], those: Sequence[Setting]) -> Floats:
     return likeness
 
 
-def weights_of(measured: Sequence[Setting], wanted: Setting) -> Floats:
+def weights_of(measured: Sequence[LibrarySetting], wanted: LibrarySetting) -> Floats:
     """The blend of the measured settings' corrections that best stands for ``wanted``."""
     settings = [*measured, wanted]
     libraries = np.array([setting.library for setting in settings], object)

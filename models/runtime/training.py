@@ -20,7 +20,7 @@ from perfscope.models.runtime.learned import Learned, Measured, Summary
 from perfscope.models.runtime.network import Network, mean_output
 from perfscope.models.runtime.probes import MadeUp, probe_pairs
 from perfscope.models.runtime.residual import Examples, Probes, Recipe, Rows, own_heads, train
-from perfscope.models.runtime.settings import Setting, card_likeness, setting_of
+from perfscope.models.runtime.settings import LibrarySetting, card_likeness, setting_of
 from perfscope.models.runtime.trees import Forest, grow
 
 MIN_ROWS = 50
@@ -50,7 +50,7 @@ class _Sample:
 
     rows: pd.DataFrame
     cards: Cards
-    settings: list[Setting]
+    settings: list[LibrarySetting]
     head: Rows
     """Each row's place in ``settings``."""
 
@@ -149,7 +149,7 @@ def _sample(family: Family, measurements: pd.DataFrame, effort: float) -> _Sampl
     gpus = [gpu_of(name) for name in ids]
     cards = cards_of(rows, gpus, gpu_of_row)
 
-    def setting_at(row: int) -> Setting:
+    def setting_at(row: int) -> LibrarySetting:
         library = rows.library.iloc[row]
         return setting_of(gpus[gpu_of_row[row]], cards, row, library if isinstance(library, str) else None)
 
@@ -170,7 +170,7 @@ def _general_weights(sample: _Sample) -> Floats:
     return weights
 
 
-def _card_folds(settings: Sequence[Setting]) -> Rows:
+def _card_folds(settings: Sequence[LibrarySetting]) -> Rows:
     """Cards are dealt out in order of architecture, so that every fold keeps some of each."""
     cards = sorted({(setting.architecture, setting.build) for setting in settings})
     return np.array([cards.index((setting.architecture, setting.build)) % _CARD_FOLDS for setting in settings])

@@ -287,14 +287,13 @@ class Report:
         ]
 
 
-def assume_gpu(run: Run, gpu: Gpu, note: str | None) -> Run:
+def assume_gpu(run: Run, gpu: Gpu) -> Run:
     """The measured run with every device's ceilings taken from ``gpu``."""
     if run.info.origin == "predicted":
         raise InputError("--gpu names the card that a run was measured on, and this run is predicted. Leave it out.")
     devices = run.devices()
     others = {d.gpu.name for d in devices if d.gpu and d.gpu.source == "catalogue" and d.gpu.id != gpu.id}
-    notes = [note] if note else []
-    notes += [f"This run was measured on {name}, but --gpu sets the roofs of {gpu.name}." for name in sorted(others)]
+    notes = [f"This run was measured on {name}, but --gpu sets the roofs of {gpu.name}." for name in sorted(others)]
     devices = [msgspec.structs.replace(device, gpu=gpu) for device in devices]
     return replace(
         run, info=msgspec.structs.replace(run.info, devices=tuple(devices), warnings=(*run.info.warnings, *notes))

@@ -50,7 +50,7 @@ def report(
     """Show a run's time, energy and roofline, and what to fix."""
     from perfscope.analysis.provenance import INTERVAL_ENDS
     from perfscope.analysis.report import assume_gpu
-    from perfscope.core.catalogue import find_gpu, name_note
+    from perfscope.core.catalogue import find_gpu
     from perfscope.views.markdown import markdown_report
     from perfscope.views.rows import view_table
     from perfscope.views.spreadsheet import to_csv
@@ -62,7 +62,7 @@ def report(
     card = find_gpu(gpu) if gpu is not None else None
     loaded = load_reference(run)
     if gpu and card:
-        loaded = assume_gpu(loaded, card, name_note(gpu, card))
+        loaded = assume_gpu(loaded, card)
     result = report_of(loaded)
     if html is not None:
         from perfscope.dashboard.standalone import save_html_report

@@ -92,13 +92,6 @@ def _gpus_of(choice: object) -> list[Gpu]:
     return [find_gpu(name) for name in names]
 
 
-def name_note(name: str, gpu: Gpu) -> str | None:
-    """A sentence that says which card a short form was taken to mean, when it could have meant another."""
-    if gpu.source == "catalogue" and _key(name) != _key(gpu.id) and name.lower() != gpu.name.lower():
-        return f"{name} means {gpu.id} ({gpu.name}). `perfscope gpus` lists the other cards."
-    return None
-
-
 def find_in_catalogue(name: str) -> Gpu | None:
     """As `find_gpu`, but it opens no file."""
     if "/" in name:

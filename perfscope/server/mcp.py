@@ -19,7 +19,7 @@ from pydantic import Field
 from perfscope import __version__
 from perfscope.analysis.report import assume_gpu
 from perfscope.core.candidate import Objective
-from perfscope.core.catalogue import find_gpu, name_note
+from perfscope.core.catalogue import find_gpu
 from perfscope.core.errors import InputError, PerfscopeError
 from perfscope.core.ops import DType
 from perfscope.models.forecaster import Setting
@@ -107,7 +107,7 @@ class _Tools:
         """
         loaded = load_reference(run)
         if gpu:
-            loaded = assume_gpu(loaded, card := find_gpu(gpu), name_note(gpu, card))
+            loaded = assume_gpu(loaded, find_gpu(gpu))
         report = report_of(loaded)
         return _json(report.to_json(), report.warnings) if as_json else markdown_report(report, run, view=view, top=top)
 

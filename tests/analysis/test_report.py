@@ -109,7 +109,6 @@ def test_gpu_names_the_card_of_a_file_that_does_not(tmp_path):
     )
     report = perfscope_json("report", tmp_path / "run", "--gpu", "h100")
     assert report["kernels"][0]["roof_fraction"] == pytest.approx(0.695, abs=0.001)
-    assert "h100 means h100-sxm" in report["warnings"][0]
 
 
 def test_conflicting_formats_are_refused(saved):

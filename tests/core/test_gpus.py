@@ -3,7 +3,7 @@ import json
 import pytest
 
 from perfscope import predict
-from perfscope.core.catalogue import catalogue, find_gpu, name_note
+from perfscope.core.catalogue import catalogue, find_gpu
 from perfscope.core.describe import DeviceAttributes, describe
 from perfscope.core.errors import InputError
 from tests.support import ROOT, perfscope, perfscope_json
@@ -34,11 +34,6 @@ def test_every_card_is_found_by_id_and_by_nvml_name():
 )
 def test_short_forms(name, card):
     assert find_gpu(name).id == card
-
-
-def test_a_short_form_says_what_it_meant():
-    assert "h100-sxm" in name_note("h100", find_gpu("h100"))
-    assert name_note("h100-sxm", find_gpu("h100-sxm")) is None
 
 
 def test_an_unknown_name_suggests_the_nearest():

@@ -14,6 +14,7 @@ import perfscope
 from perfscope import datasets
 from perfscope.cli.main import app
 from perfscope.integrations import kernel_tuner, optuna, triton
+from perfscope.models import forecast_parts
 from perfscope.server.app import create_app
 from tests.rank.support import history, write_lines
 from tests.readers import samples
@@ -44,7 +45,7 @@ def object_at(path, answer):
 
 
 def test_the_package_names():
-    names = "Candidate Estimate Gpu LlmForecaster Op PerfscopeError Run Surrogate load predict profile"
+    names = "Candidate Estimate Forecast Gpu LlmForecaster Op PerfscopeError Prediction Run Surrogate load predict profile"
     assert absent(names, perfscope.__all__) == []
     assert all(callable(getattr(perfscope, name)) for name in names.split())
 
@@ -54,7 +55,7 @@ def test_the_package_names():
     [
         (perfscope.profile, 1, ""),
         (perfscope.load, 1, ""),
-        (perfscope.predict, 2, "clock_mhz power_limit_w least_energy explain calibrated"),
+        (perfscope.predict, 2, "clock_mhz power_limit_w least_energy explain calibrated measured_on from_shapes warm"),
         (perfscope.Surrogate, 1, "gpu history seed objective forecasters"),
         (perfscope.Surrogate.tell, 3, "time_s energy_j failed"),
         (perfscope.LlmForecaster, 2, "max_calls max_tokens max_seconds timeout_s concurrency"),
@@ -81,6 +82,22 @@ def test_the_attributes_of_a_prediction():
     assert isinstance(time_s, perfscope.Estimate)
     assert time_s.low < time_s.value < time_s.high
     assert len(prediction.table) == 2
+    assert absent("forecasts warnings to_json", dir(prediction)) == []
+    names = "gpu name power_w energy_j infeasible missing ops serving program compiled predicted_run"
+    assert absent(names, dir(prediction.forecasts[0])) == []
+
+
+@pytest.mark.parametrize(
+    ("part", "names"),
+    [
+        (forecast_parts.Serving, "ttft_s itl_s"),
+        (forecast_parts.MovedProgram, "kernel_time_s wall_time_s step memory"),
+        (forecast_parts.SteadyStep, "count time_s energy_j mfu"),
+        (forecast_parts.CompiledKernel, "bound counters lines findings"),
+    ],
+)
+def test_the_parts_of_a_forecast(part, names):
+    assert absent(names, dir(part)) == []
 
 
 def test_the_attributes_of_a_search():

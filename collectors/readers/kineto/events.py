@@ -40,7 +40,7 @@ class Args(msgspec.Struct, frozen=True, gc=False):
 NO_ARGS = Args()
 
 
-class Event(msgspec.Struct, gc=False):
+class TraceEvent(msgspec.Struct, gc=False):
     """Numbers are untyped, because some writers quote them and some overflow them."""
 
     ph: str | None = None

@@ -10,7 +10,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 
-from perfscope.collectors.readers.kineto.events import NO_ARGS, Event, Integers, numbers
+from perfscope.collectors.readers.kineto.events import NO_ARGS, Integers, TraceEvent, numbers
 
 Key = TypeVar("Key", bound=Hashable)
 CallKind = Literal["launch", "transfer", "sync", "alloc", "capture"]
@@ -89,7 +89,7 @@ class SpanLog(Generic[Key]):
         self._keys: Numbering[Key] = Numbering()
         self._columns = [array("q") for _ in range(6)]
 
-    def add(self, events: Sequence[Event], keys: Sequence[Key]) -> None:
+    def add(self, events: Sequence[TraceEvent], keys: Sequence[Key]) -> None:
         if not events:
             return
         start, duration = numbers([e.ts for e in events]), numbers([e.dur for e in events])
@@ -137,8 +137,8 @@ class Records:
         self.foreign = False
         """Some event with a duration had none of them."""
 
-    def add(self, events: list[Event]) -> None:
-        by_category: defaultdict[str | None, list[Event]] = defaultdict(list)
+    def add(self, events: list[TraceEvent]) -> None:
+        by_category: defaultdict[str | None, list[TraceEvent]] = defaultdict(list)
         for event in events:
             if event.ph == "X":
                 by_category[event.cat].append(event)
@@ -163,28 +163,28 @@ class Records:
                 group = [event for event in group if "#" not in event.name]
                 self.operators.add(group, list(map(_operator_key, group)))
 
-    def _add_marks(self, events: list[Event]) -> None:
+    def _add_marks(self, events: list[TraceEvent]) -> None:
         _add_by_name(self.steps, [event for event in events if event.name.startswith("ProfilerStep#")])
         updates = [event for event in events if event.name.startswith("Optimizer.step#")]
         self.optimiser_steps.update(event.name for event in updates)
         _add_by_name(self.updates, updates)
 
-    def _add_ranges(self, events: list[Event]) -> None:
+    def _add_ranges(self, events: list[TraceEvent]) -> None:
         self.ranges.add(events, [(event.name.removeprefix(_MODULE), b"", b"", b"", b"") for event in events])
 
 
-def _add_by_name(log: SpanLog[str], events: list[Event]) -> None:
+def _add_by_name(log: SpanLog[str], events: list[TraceEvent]) -> None:
     log.add(events, [event.name for event in events])
 
 
-def _operator_key(event: Event) -> OperatorKey:
+def _operator_key(event: TraceEvent) -> OperatorKey:
     args = event.args
     if args is None or event.name in _WITHOUT_ARGUMENTS:
         return event.name, b"", b"", b"", b""
     return event.name, bytes(args.dims or args.old_dims), bytes(args.types), bytes(args.strides), bytes(args.values)
 
 
-def _activity_key(kind: str, event: Event) -> ActivityKey:
+def _activity_key(kind: str, event: TraceEvent) -> ActivityKey:
     args = event.args or NO_ARGS
     return (
         kind,

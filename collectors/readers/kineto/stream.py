@@ -13,7 +13,7 @@ from itertools import islice
 
 import msgspec
 
-from perfscope.collectors.readers.kineto.events import Event
+from perfscope.collectors.readers.kineto.events import TraceEvent
 from perfscope.collectors.readers.kineto.repair import repair
 from perfscope.collectors.readers.source import Source
 
@@ -36,8 +36,8 @@ _SEPARATORS = re.compile(rb"[\s,]*+")
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError)
 _MOST_REPAIR_TRIES = 8
 
-_decode_many = msgspec.json.Decoder(list[Event]).decode
-_decode_one = msgspec.json.Decoder(Event).decode
+_decode_many = msgspec.json.Decoder(list[TraceEvent]).decode
+_decode_one = msgspec.json.Decoder(TraceEvent).decode
 
 
 class EventStream:
@@ -55,7 +55,7 @@ class EventStream:
         self._exhausted = False
         self._list_ended = False
 
-    def __iter__(self) -> Iterator[list[Event]]:
+    def __iter__(self) -> Iterator[list[TraceEvent]]:
         wrapped = self._skip_header()
         try:
             while not self._list_ended and (self._buffer or not self._exhausted):
@@ -109,7 +109,7 @@ class EventStream:
             )
         self._fill(min(max(PIECE_BYTES, 2 * len(self._buffer)), MAX_METADATA_BYTES))
 
-    def _whole_piece(self) -> list[Event]:
+    def _whole_piece(self) -> list[TraceEvent]:
         """The events up to the last gap, or none if they do not decode together."""
         gaps = list(_GAP.finditer(self._buffer, max(len(self._buffer) - 4096, 0))) or list(_GAP.finditer(self._buffer))
         if not gaps or len(self._buffer) > MAX_EVENT_BYTES:
@@ -121,7 +121,7 @@ class EventStream:
         self._buffer = self._buffer[gaps[-1].end() :]
         return events
 
-    def _event_by_event(self) -> list[Event]:
+    def _event_by_event(self) -> list[TraceEvent]:
         events, text, position = [], self._buffer, 0
         phases = [found.start() for found in _PHASE.finditer(text)]
         while (position := _skip_separators(text, position)) < len(text):
@@ -173,7 +173,7 @@ def _next_event(text: bytes, start: int) -> int:
     return len(text)
 
 
-def _one_event(text: bytes, start: int, stop: int) -> tuple[Event | None, int]:
+def _one_event(text: bytes, start: int, stop: int) -> tuple[TraceEvent | None, int]:
     """The event at ``start``, if it can be read, and its end."""
     end = _closing_brace(text, start, stop)
     try:

@@ -9,7 +9,7 @@ import numpy as np
 from perfscope.analysis.units import counted, percent, quantity
 from perfscope.core.ops import Kernel
 from perfscope.models.forecast import Forecast, OpForecast
-from perfscope.models.forecast_parts import Measurement
+from perfscope.models.forecast_parts import NearestMeasurement
 from perfscope.views.estimates import count_text, estimate_cells
 from perfscope.views.forecast.sections import Block, Sections, figures_table, star_legend, totals
 from perfscope.views.layout import paragraph, table
@@ -138,7 +138,7 @@ def _bound(op: OpForecast) -> str:
     return f"{op.bound}. At data-sheet peaks, {' and '.join(taken)}." if taken else f"{op.bound}."
 
 
-def _measured(one: Measurement) -> str:
+def _measured(one: NearestMeasurement) -> str:
     provenance = dict.fromkeys(filter(None, [one.source, one.op.get("library"), one.op.get("timing")]))
     return f"{quantity(one.time_s, 's')} measured on {one.gpu}: {op_label(one.op)} ({', '.join(provenance)})"
 

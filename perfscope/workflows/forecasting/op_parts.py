@@ -15,7 +15,7 @@ from perfscope.core.op_table import op_of, ops_table
 from perfscope.core.ops import Op
 from perfscope.models.backward import WIDENING
 from perfscope.models.feasibility import infeasible_reasons
-from perfscope.models.forecast_parts import Measurement
+from perfscope.models.forecast_parts import NearestMeasurement
 from perfscope.models.forecaster import Forecaster, add_up, widened
 from perfscope.models.power import Mix, Thrift
 from perfscope.models.runtime import nearest_measurements
@@ -80,11 +80,11 @@ class ForwardOps:
             return rows, None
         return rows, forecaster.thriftiest(feasible, times, counts[pd.isna(reasons)])
 
-    def nearest(self, row: int, gpu: Gpu) -> list[Measurement]:
+    def nearest(self, row: int, gpu: Gpu) -> list[NearestMeasurement]:
         """The real measurements most like the entry in this row of the user's list."""
         part = self.table.iloc[int(np.searchsorted(self.owner, np.searchsorted(self.entries.index, row)))]
         return [
-            Measurement(gpu=one["gpu"], time_s=one["time_s"], source=one["source"], op=op_of(one).to_dict())
+            NearestMeasurement(gpu=one["gpu"], time_s=one["time_s"], source=one["source"], op=op_of(one).to_dict())
             for one in nearest_measurements(part, gpu, _NEAREST_SHOWN).to_dict("records")
         ]
 

@@ -107,10 +107,11 @@ def _first_infeasible(ops: pd.DataFrame, runs: NDArray[np.bool_]) -> str | None:
 
 
 def _extrapolation_cautions(ops: pd.DataFrame, gpu: Gpu) -> Iterator[str]:
-    if not (reasons := Counter(reason.rstrip(".") for reason in ops.extrapolation.dropna())):
+    if not (reasons := Counter(ops.extrapolation.dropna().tolist())):
         return
     which = f"{reasons.total():,} of {counted(len(ops), 'op')} " if len(ops) > 1 else ""
-    why = [f"{reason} ({count:,})" if len(reasons) > 1 else reason for reason, count in reasons.most_common(3)]
+    commonest = [(reason.rstrip("."), count) for reason, count in reasons.most_common(3)]
+    why = [f"{reason} ({count:,})" if len(reasons) > 1 else reason for reason, count in commonest]
     yield f"{gpu.id}: {which}extrapolated, so the interval is wider: {'; '.join(why)}."
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from perfscope.core.catalogue import find_gpu, name_note
+from perfscope.core.catalogue import find_gpu
 from perfscope.core.ceilings import Ceilings, ceilings_names, ceilings_path, usable_ceilings
 from perfscope.core.errors import InputError, os_reason
 from perfscope.core.gpu import Gpu
@@ -35,7 +35,7 @@ _FASTEST, _SLOWEST = 0.1, 100
 def calibrate(references: Sequence[str], gpu_name: str | None) -> tuple[list[dict[str, Any]], list[str]]:
     """A report for each GPU in the runs and CSV files, and warnings. Only the families that improve are stored."""
     card = None if gpu_name is None else find_gpu(gpu_name)
-    warnings = [note] if gpu_name and card and (note := name_note(gpu_name, card)) else []
+    warnings: list[str] = []
     parts = [convert_reference(reference, card) for reference in dict.fromkeys(references)]
     return calibrate_from(parts, warnings), warnings
 

@@ -21,14 +21,14 @@ SHAPES = 24
 """Of each family and data type."""
 
 
-class Learned(NamedTuple):
+class DeviceCalibration(NamedTuple):
     gpu: Gpu
     ceilings: Ceilings
     calibrations: list[dict[str, Any]]
     warnings: list[str]
 
 
-def calibrate_device(device: str, gpu_name: str | None, progress: Callable[[str], None]) -> Learned:
+def calibrate_device(device: str, gpu_name: str | None, progress: Callable[[str], None]) -> DeviceCalibration:
     """``gpu_name`` is the specification under which forecasts will ask for this card."""
     card = None if gpu_name is None else find_gpu(gpu_name)
     target = find_target(device)
@@ -59,4 +59,4 @@ def calibrate_device(device: str, gpu_name: str | None, progress: Callable[[str]
         calibrations = calibrate_from([measured], warnings)
     except InputError as error:
         warnings.append(f"The ceilings are stored, but forecasts were not calibrated. {error}")
-    return Learned(target.gpu, ceilings, calibrations, warnings)
+    return DeviceCalibration(target.gpu, ceilings, calibrations, warnings)

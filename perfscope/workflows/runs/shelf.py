@@ -39,7 +39,7 @@ class OpenRun:
         self.name = name
         self.report = report_of(run)
         self._assumed: Callable[[str], OpenRun] = lru_cache(1)(
-            lambda card: OpenRun(name, assume_gpu(run, inline_gpus([card])[0], None))
+            lambda card: OpenRun(name, assume_gpu(run, inline_gpus([card])[0]))
         )
 
     def measured_on(self, card: str) -> "OpenRun":
