@@ -11,6 +11,7 @@ from fastapi.testclient import TestClient
 from typer.testing import CliRunner
 
 import perfscope
+from benchmarks.training_trace import write_trace
 from perfscope import datasets
 from perfscope.cli.main import app
 from perfscope.integrations import kernel_tuner, optuna, triton
@@ -29,6 +30,7 @@ CANDIDATES = [{"id": "a", "params": {"tile": 8}}, {"id": "b", "params": {"tile":
 def inputs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     samples.write(Path("trace.json"), samples.kineto())
+    write_trace(Path("shapes.json"), 1 << 18)
     write_lines(Path("table.jsonl"), history("l4"))
     Path("prices.csv").write_text("gpu,price_per_hour\nh100,4\n")
     Path("examples").symlink_to(ROOT / "examples")
@@ -45,7 +47,10 @@ def object_at(path, answer):
 
 
 def test_the_package_names():
-    names = "Candidate Estimate Forecast Gpu LlmForecaster Op PerfscopeError Prediction Run Surrogate load predict profile"
+    names = (
+        "Candidate Estimate Forecast Gpu LlmForecaster Op PerfscopeError Prediction Run Surrogate"
+    names += " load predict profile"
+    )
     assert absent(names, perfscope.__all__) == []
     assert all(callable(getattr(perfscope, name)) for name in names.split())
 
