@@ -48,8 +48,7 @@ def object_at(path, answer):
 
 def test_the_package_names():
     names = (
-        "Candidate Estimate Forecast Gpu LlmForecaster Op PerfscopeError Prediction Run Surrogate"
-    names += " load predict profile"
+        "Candidate Estimate Forecast Gpu LlmForecaster Op PerfscopeError Prediction Run Surrogate load predict profile"
     )
     assert absent(names, perfscope.__all__) == []
     assert all(callable(getattr(perfscope, name)) for name in names.split())
