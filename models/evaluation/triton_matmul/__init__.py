@@ -1,0 +1,1 @@
+"""Forecasts from source against published times of many configurations of one Triton matrix product."""
