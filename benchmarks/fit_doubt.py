@@ -27,11 +27,12 @@ from perfscope.models.runtime.training import training_pool
 SHARES = (0, 0.25, 0.5, 0.75, 1)
 ROWS_PER_SETTING, EFFORT, MOST_TESTED = 400, 0.1, 3000
 LEAST_ROWS = 20
-"""Fewer say too little about a 90% interval."""
+"""A publisher or a program with fewer says too little."""
 SHORT = 0.5
 """A kernel is short if the launch is more than this share of its time."""
-NEW_PROGRAM_ALLOWANCE = 1.3
-"""The physics was shaped on the development programs, so a new one errs more. This is a judgement."""
+NEW_PROGRAM_HALF_WIDTH = 0.23
+"""The physics was shaped on the development programs, so a new one has this independent error besides. It is a
+judgement, which makes a new program on a common card about as doubtful as a held-out publisher."""
 
 
 def is_uncommon(gpu: Gpu) -> bool:
@@ -69,11 +70,14 @@ def publishers_errors() -> pd.DataFrame:
             for name, rows in tested.sample(min(len(tested), MOST_TESTED), random_state=0).groupby("gpu"):
                 gpu = gpu_of(str(name))
                 errors = errors_by_share(partial(model_s, model, rows, gpu), rows.time_s)
-                products = issubclass(family.kinds[0], MatrixOp)
-                parts.append(
-                    errors.assign(name=f"{source} {family.name}", uncommon=is_uncommon(gpu), products=products)
-                )
-    return pd.concat(parts)
+                labels = {
+                    "name": f"{source} {family.name}",
+                    "uncommon": is_uncommon(gpu),
+                    "products": issubclass(family.kinds[0], MatrixOp),
+                    "extrapolated": model.forecast(rows, gpu).extrapolated,
+                }
+                parts.append(errors.assign(**labels))
+    return pd.concat(parts, ignore_index=True)
 
 
 def programs_errors() -> pd.DataFrame:
@@ -88,29 +92,32 @@ def programs_errors() -> pd.DataFrame:
     return pd.concat(parts, ignore_index=True)
 
 
-def print_half_widths(title: str, rows: pd.DataFrame, errors: pd.Series, allowance: float = 1) -> None:
-    """For each class of cards, the median over the publishers or programs of what would cover 90% of each."""
-    for uncommon in (False, True):
-        chosen = (rows.uncommon == uncommon).to_numpy()
-        groups = errors[chosen].groupby(rows.name[chosen].to_numpy())
-        each = groups.quantile(0.9)[groups.size() >= LEAST_ROWS]
-        parts = ", ".join(f"{name} {value:.2f}" for name, value in each.items()) or "no rows"
-        print(f"{'UNCOMMON' if uncommon else 'COMMON':9}{title:24}{allowance * each.median():.2f}   ({parts})")
+def print_half_width(title: str, errors: pd.Series, names: pd.Series, besides: float = 0) -> None:
+    """The median, over the publishers or programs, of what covers 90% of the errors of each."""
+    groups = errors.groupby(names)
+    each = groups.quantile(0.9)[groups.size() >= LEAST_ROWS]
+    details = ", ".join(f"{name} {half_width:.2f}" for name, half_width in each.items())
+    print(f"{title:30}{np.hypot(each.median(), besides):.2f}   ({details})")
 
 
 def main() -> None:
     publishers, programs = publishers_errors(), programs_errors()
-    mean_errors = pd.concat([publishers, programs]).groupby("name")[list(SHARES)].mean()
+    groups = pd.concat([publishers, programs]).groupby("name")
+    mean_errors = groups[list(SHARES)].mean()[groups.size() >= LEAST_ROWS]
     print(f"Mean absolute log error, by the share of the residual:\n{mean_errors.round(3).to_string()}\n")
     share = mean_errors.mean().idxmin()
     print(f"LENT_SHARE {share}")
 
-    products = publishers[publishers.products]
-    print_half_widths("laboratory", publishers, publishers[share])
-    print_half_widths("products_in_laboratory", products, products[share])
-    short, long = programs[programs.launch_share > SHORT], programs[programs.launch_share <= SHORT]
-    print_half_widths("program", long, long[share], NEW_PROGRAM_ALLOWANCE)
-    print_half_widths("launch_in_program", short, short[share] / short.launch_share, NEW_PROGRAM_ALLOWANCE)
+    # Where no other publisher measured the like, the error is that of an unmeasured card or type, which training fits.
+    loops = publishers[~publishers.extrapolated]
+    print_half_width("loop", loops[share], loops.name)
+    products = publishers[publishers.products & publishers.uncommon]
+    print_half_width("UNCOMMON_PRODUCTS_HALF_WIDTH", products[share], products.name)
+    for uncommon, rows in programs.groupby("uncommon"):
+        cards = "UNCOMMON" if uncommon else "COMMON"
+        short, long = rows[rows.launch_share > SHORT], rows[rows.launch_share <= SHORT]
+        print_half_width(f"{cards} program", long[share], long.name, NEW_PROGRAM_HALF_WIDTH)
+        print_half_width(f"{cards} short_in_program", short[share], short.name, NEW_PROGRAM_HALF_WIDTH)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Other laboratories: sources that are left out of the fit, forecast for a typical library."""
 
+import numpy as np
 import pandas as pd
 
 from perfscope import datasets
@@ -52,7 +53,8 @@ def _convolutions(quick: bool) -> list[Score]:
     )
     tf32 = _unstudied_half(datasets.load("kernelbench", ops="conv2d"))
     is_plain = tf32.gradient_of.isna() & (tf32.kernel_depth == 1)
-    subjects = {"KernelBench TF32 conv2d": tf32[is_plain], "KernelBench TF32 3-D and transposed": tf32[~is_plain]}
+    names = np.where(is_plain, "KernelBench TF32 conv2d", "KernelBench TF32 3-D and transposed")
+    subjects = {str(name): rows for name, rows in tf32.groupby(names)}
     table = Folds(pool, subjects, quick).unseen_source("kernelbench")
     return [
         score(each_unseen, ARCHITECTURE, "FP32 conv2d, before Ampere"),
@@ -62,7 +64,7 @@ def _convolutions(quick: bool) -> list[Score]:
 
 def _unstudied_half(rows: pd.DataFrame) -> pd.DataFrame:
     """The shapes that had no part in the design of the physics. The errors on the other half did."""
-    return rows[splits.inner_fold(rows, 2) == 1]
+    return rows.iloc[np.flatnonzero(splits.inner_fold(rows, 2) == 1)]
 
 
 def _gpperf(quick: bool) -> list[Score]:

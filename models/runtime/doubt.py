@@ -18,19 +18,24 @@ Reasons = npt.NDArray[np.object_]
 class HalfWidths(NamedTuple):
     """The least half-widths on one class of cards."""
 
-    laboratory: float
-    """On another machine, with other libraries, clocks, cooling and input values."""
-    products_in_laboratory: float
-    """The same for matrix products, whose kernels differ most between libraries."""
+    loop: float
+    """In a hot loop on another machine, with other libraries, clocks, cooling and input values."""
     program: float
-    """Among a program's other kernels."""
-    launch_in_program: float
-    """The same for a kernel that is all launch. It counts in proportion to the launch's share of the time."""
+    """Inside a program that had no part in the model's design."""
+    short_in_program: float
+    """The same for a kernel whose time is mostly its launch."""
+
+    def in_program(self, launch_share: Floats) -> Floats:
+        return np.interp(launch_share, _LONG_TO_SHORT, (self.program, self.short_in_program))
 
 
-COMMON = HalfWidths(laboratory=0.27, products_in_laboratory=0.28, program=0.2, launch_in_program=0.4)
-UNCOMMON = HalfWidths(laboratory=0.27, products_in_laboratory=0.5, program=0.38, launch_in_program=0.6)
+_LONG_TO_SHORT = (0.25, 0.75)
+"""The launch's shares of the time between which a kernel goes over from the one half-width to the other."""
+COMMON = HalfWidths(loop=0.34, program=0.28, short_in_program=0.38)
+UNCOMMON = HalfWidths(loop=0.34, program=0.4, short_in_program=0.55)
 """AMD's cards, and those before Ampere."""
+UNCOMMON_PRODUCTS_HALF_WIDTH = 0.58
+"""For matrix products on those cards, whose kernels differ much from one library or version to the next."""
 LENT_SHARE = 0.75
 """How much of the residual that was learned from some libraries holds for another, or for a typical one."""
 
@@ -44,7 +49,3 @@ class Doubt:
     """The interval's middle over the forecast. Without measurements, slower is likelier than faster."""
     reasons: Reasons
     """Why a row is an extrapolation, or ``None``."""
-
-
-def in_program_half_widths(least: HalfWidths, launch_share: Floats) -> Floats:
-    return np.maximum(least.program, least.launch_in_program * launch_share)
