@@ -39,7 +39,7 @@ _Json = dict[str, Any]
 _Answer = tuple[Child, list[Any], list[Any]]
 
 
-def create_dashboard(runs: Sequence[str] = ()) -> Dash:
+def create_dashboard(runs: Sequence[str] = (), *, run_python: bool = False) -> Dash:
     """``runs`` are read at once. Its pages can open those and the stored runs, and no other file."""
     shelf = Shelf(runs)
     app = Dash(
@@ -56,7 +56,7 @@ def create_dashboard(runs: Sequence[str] = ()) -> Dash:
     def page_at(address: Address) -> Page:
         if address.path not in PAGES:
             raise InputError(f"There is no page {address.path[:80]}. Choose one at the top.")
-        return PAGES[address.path](shelf, address)
+        return PAGES[address.path](shelf, address, run_python=run_python)
 
     @app.callback(
         Output("page", "children"),

@@ -35,8 +35,10 @@ class Page:
     basis: ClassVar[tuple[str, ...]] = ()
     """A change in one of these keys makes the whole page anew."""
 
-    def __init__(self, shelf: Shelf, address: Address) -> None:
+    def __init__(self, shelf: Shelf, address: Address, *, run_python: bool = False) -> None:
         self.shelf, self.address = shelf, address
+        self.run_python = run_python
+        """Whether Python candidates may be run, to forecast them."""
 
     def layout(self) -> Child:
         raise NotImplementedError

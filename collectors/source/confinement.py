@@ -18,9 +18,10 @@ T = TypeVar("T")
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _ASK_VERSION = _PATH_BENEATH = 1
 _NO_NEW_PRIVILEGES = 38
-_EVERY_RIGHT, _READ = (1 << 13) - 1, 0b1100
+_EVERY_RIGHT, _READ, _READ_FILE = (1 << 13) - 1, 0b1100, 0b100
 _EXECUTE, _WRITE_FILE, _MOVE, _TRUNCATE = 1, 1 << 1, 1 << 13, 1 << 14
-_FIRST_WITH_MOVE, FIRST_WITH_TRUNCATE = 2, 3
+_MAKE_SPECIAL = 0b1111001 << 6  # devices, sockets, pipes and symbolic links
+FIRST_WITH_MOVE, FIRST_WITH_TRUNCATE = 2, 3
 
 
 def landlock_version() -> int:
@@ -47,14 +48,27 @@ def confined(function: Callable[[], T], readable: Sequence[Path]) -> T:
 
 def forbid_writes(writable: Sequence[Path]) -> None:
     """From now on this thread, and whatever it starts, may write only these files and beneath these folders."""
-    version = landlock_version()
-    writes = _EVERY_RIGHT & ~(_READ | _EXECUTE)
-    if version >= _FIRST_WITH_MOVE:
-        writes |= _MOVE
-    if version >= FIRST_WITH_TRUNCATE:
-        writes |= _TRUNCATE
+    writes = _rights() & ~(_READ | _EXECUTE)
     file_writes = writes & (_WRITE_FILE | _TRUNCATE)
     _restrict_thread(writes, {path: writes if path.is_dir() else file_writes for path in writable})
+
+
+def keep_to(scratch: Path, readable: Sequence[Path]) -> None:
+    """This thread, and whatever it starts, may open only these, and write only plain files beneath ``scratch``."""
+    rights = _rights()
+    allowed = {path: _EXECUTE | (_READ if path.is_dir() else _READ_FILE) for path in readable}
+    discard = rights & (_READ_FILE | _WRITE_FILE | _TRUNCATE)
+    _restrict_thread(rights, {**allowed, Path(os.devnull): discard, scratch: rights & ~_MAKE_SPECIAL})
+
+
+def _rights() -> int:
+    """All that this kernel's Landlock can withhold from files and folders."""
+    version, rights = landlock_version(), _EVERY_RIGHT
+    if version >= FIRST_WITH_MOVE:
+        rights |= _MOVE
+    if version >= FIRST_WITH_TRUNCATE:
+        rights |= _TRUNCATE
+    return rights
 
 
 def _restrict_thread(forbidden: int, allowed: Mapping[Path, int]) -> None:

@@ -38,13 +38,16 @@ def read_journals(folder: Path) -> list[JournalContents]:
 
 
 def _read(path: Path) -> JournalContents:
-    descriptions, ran, summary = [], [], {}
+    descriptions, summary = [], {}
+    ran: list[int] = []
     with path.open(encoding="utf-8") as file:
         for line in file:
             if not line.endswith("\n"):  # killed in the middle of a write
                 break
             entry = json.loads(line)
-            if isinstance(entry, list):
+            if entry is None:
+                ran = []
+            elif isinstance(entry, list):
                 ran += entry
             elif "summary" in entry:
                 summary = entry["summary"]

@@ -23,18 +23,24 @@ _BUS_BITS = 5120
 def virtual_launch(program: CommandLine, gpu: Gpu, scratch: Path) -> CommandLine:
     """The program in an environment that puts it on a virtual ``gpu`` and has it write its journals to ``scratch``."""
     _check(program)
+    env = with_bootstrap(program.env, scratch, _ENTRY) | virtual_variables(gpu, scratch, program.env)
+    return protected(CommandLine(program.command, env), scratch)
+
+
+def virtual_variables(gpu: Gpu, scratch: Path, env: Mapping[str, str], *, strict: bool = False) -> dict[str, str]:
+    """The variables that `inject` reads. If ``strict``, a kernel that does not compile raises, as it would on a GPU."""
     settings = {
         "folder": str(scratch.absolute()),
         "started_ns": time.time_ns(),
-        "max_steps": _limit(program.env, STEPS_VARIABLE),
-        "max_operators": _limit(program.env, OPERATORS_VARIABLE),
+        "max_steps": _limit(env, STEPS_VARIABLE),
+        "max_operators": _limit(env, OPERATORS_VARIABLE),
         "gpu": {"capability": capability(gpu), "properties": _properties(gpu)},
+        "strict": strict,
     }
     # A real GPU may be busy with someone's job, so nothing in the program may reach it.
     # TorchScript would hold on to the parameters' CPU data when a module moves, so it runs as plain Python.
     changed = {"CUDA_VISIBLE_DEVICES": "", "PYTORCH_JIT": "0", "PERFSCOPE_VIRTUAL": json.dumps(settings)}
-    env = with_bootstrap(program.env, scratch, _ENTRY) | changed | _without_trackers(scratch)
-    return protected(CommandLine(program.command, env), scratch)
+    return changed | _without_trackers(scratch)
 
 
 def _without_trackers(scratch: Path) -> dict[str, str]:

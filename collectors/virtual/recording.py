@@ -19,7 +19,16 @@ _NO_POWER = "Power is forecast from the GPU's power limit (tdp_w), which its spe
 
 
 def read_recording(folder: Path, gpu: Gpu, command: Sequence[str], exit_status: int) -> Run:
-    journals = read_journals(folder)
+    return recorded_run(read_journals(folder), gpu, command, exit_status, list(file_cautions(folder)))
+
+
+def recorded_run(
+    journals: Sequence[JournalContents],
+    gpu: Gpu,
+    command: Sequence[str] = (),
+    exit_status: int = 0,
+    warnings: Sequence[str] = (),
+) -> Run:
     working = [journal for journal in journals if journal.launches]
     run = Run()
     for rank, journal in enumerate(working):
@@ -37,7 +46,7 @@ def read_recording(folder: Path, gpu: Gpu, command: Sequence[str], exit_status: 
         peak_memory_bytes=fullest.peak_bytes or None,
         memory_parts_bytes=dict(fullest.parts_bytes) if fullest.parts_bytes.get("weights") else {},
         complete=all(journal.ended for journal in working),
-        warnings=(*cautions(journals, gpu, exit_status), *file_cautions(folder)),
+        warnings=(*cautions(journals, gpu, exit_status), *warnings),
         missing=missing,
     )
     return run

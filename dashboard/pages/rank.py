@@ -25,7 +25,7 @@ _GPU = "h100-sxm"
 _LEADERS, _SEARCHES = 10, 30
 _CANDIDATES = """{"id": "a", "params": {"block_x": 32, "tile": 4}}
 {"id": "b", "source": "...", "kernel": "scale", "grid": [4096], "block": [256], "args": [1048576, "ptr"]}
-or choose the list together with the source files that it names"""
+or choose the list together with the source files that it names, or Python files alone"""
 _HISTORY = """{"params": {"block_x": 32, "tile": 4}, "gpu": "a100", "time_s": 0.0012}
 or a Kernel Tuner cache, T4 or KTT results, a CSV table, or a stored search"""
 _NO_BASIS = "Nothing tells these apart, so the order means nothing. Add history, or give candidates source or an op."
@@ -74,7 +74,8 @@ class RankPage(Page):
     @cached_property
     def _ranking(self) -> Ranking:
         gpu = inline_gpus(self.address.text("gpu", _GPU))[0]
-        return pasted_ranking(self.address.text("candidates"), gpu, self.address.text("history"), self._objective)
+        candidates, history = self.address.text("candidates"), self.address.text("history")
+        return pasted_ranking(candidates, gpu, history, self._objective, run_python=self.run_python)
 
     @property
     def _chosen(self) -> int | None:

@@ -72,6 +72,24 @@ def _spelled(value: object) -> str:
     return " x ".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
+def _call(row: RankedCandidate) -> list[Child]:
+    """Of a Python candidate: each launch's time, and its reference's."""
+
+    def fact(label: str, estimate: Record | None, unit: str) -> Child:
+        record = {
+            "figure": estimate and estimate["value"],
+            "origins": {"figure": "predicted"},
+            "intervals": {"figure": [estimate["low"], estimate["high"]]} if estimate else {},
+            "missing": {"figure": "It could not be read."},
+        }
+        return html.Div([html.Dt(one_line(label)), html.Dd(number(record, "figure", unit))])
+
+    facts = [fact(f"{one['count']} x {one['name']}", one["time_s"], "s") for one in row.notes.get("launches", ())]
+    if row.notes.get("speedup"):
+        facts.append(fact("Its reference", row.notes["reference"]["time_s"], "s"))
+    return [html.H4("One call"), html.Dl(facts, className="facts")] if facts else []
+
+
 def candidate_panel(row: RankedCandidate, candidate: Candidate) -> list[Child]:
     counters = msgspec.to_builtins(row.notes.get("counters")) or {}
     counts = {key: value for key, value in counters.items() if value and isinstance(value, int | float)}
@@ -86,6 +104,7 @@ def candidate_panel(row: RankedCandidate, candidate: Candidate) -> list[Child]:
         html.P(one_line(row.reason)),
         notes(row.notes.get("doubts", ())),
         html.Dl(facts, className="facts"),
+        *_call(row),
         html.H4("Counted from its source, zeros left out") if counted else None,
         html.Dl(counted, className="facts"),
         html.Pre(source[:_SOURCE_SHOWN]) if source else None,

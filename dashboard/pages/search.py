@@ -69,7 +69,7 @@ class SearchPage(Page):
     @cached_property
     def _search(self) -> Search:
         opened = open_search(self.address.text("name"))
-        return _followed(opened.path, opened.settings.created_ns)
+        return _followed(opened.path, opened.settings.created_ns, self.run_python)
 
     @cached_property
     def _status(self) -> dict[str, Any]:
@@ -113,9 +113,9 @@ class SearchPage(Page):
 
 
 @lru_cache(maxsize=4)
-def _followed(path: Path, _created_ns: int) -> Search:
+def _followed(path: Path, _created_ns: int, run_python: bool) -> Search:
     """Kept between polls, so that each reads only what is new. A search made again under its name is another."""
-    return open_search(path)
+    return open_search(path, run_python=run_python)
 
 
 def _step(number: int, entry: Record, key: str, unit: str) -> Record:

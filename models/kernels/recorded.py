@@ -43,20 +43,30 @@ class TimedKernel:
 
 def analyse_kernels(run: Run, kernels: Sequence[RecordedKernel], gpu: Gpu) -> tuple[Run, list[TimedKernel]]:
     """The kernels that the analysis could time, and the run with their work and a warning about any others."""
-    timed, refused = [], {}
+    timed, failures = best_choices(kernels, gpu)
+    refused = {kernel.name: failure.reason for kernel, failure in failures}
+    warnings = [
+        f"{name} is timed by its tensors' bytes, since its code was not analysed: {reason.rstrip('.')}."
+        for name, reason in refused.items()
+    ]
+    info = msgspec.structs.replace(run.info, warnings=(*run.info.warnings, *warnings))
+    return replace(with_work(run, timed), info=info), timed
+
+
+def best_choices(
+    kernels: Sequence[RecordedKernel], gpu: Gpu
+) -> tuple[list[TimedKernel], list[tuple[RecordedKernel, AnalysisFailure]]]:
+    """Each kernel's fastest configuration, and the kernels that have none. One is infeasible only if all are."""
+    timed, refused = [], []
     for kernel, results in _analysed(kernels, gpu):
         pairs = zip(kernel.choices, results, strict=True)
         choices = [TimedKernel(kernel.rows, launch, one) for launch, one in pairs if isinstance(one, KernelForecast)]
         if choices:
             timed.append(min(choices, key=_preference))
         else:
-            refused[kernel.name] = next(result.reason for result in results if isinstance(result, AnalysisFailure))
-    warnings = [
-        f"{name} is timed by its tensors' bytes, since its code was not analysed: {reason.rstrip('.')}."
-        for name, reason in refused.items()
-    ]
-    info = msgspec.structs.replace(run.info, warnings=(*run.info.warnings, *warnings))
-    return replace(_with_work(run, timed) if timed else run, info=info), timed
+            failures = [result for result in results if isinstance(result, AnalysisFailure)]
+            refused.append((kernel, min(failures, key=lambda failure: failure.kind == "infeasible")))
+    return timed, refused
 
 
 def _analysed(
@@ -81,8 +91,10 @@ def _preference(kernel: TimedKernel) -> tuple[bool, float]:
     return bool(kernel.forecast.analysis.resources.spill_store_bytes), kernel.forecast.time_s.value
 
 
-def _with_work(run: Run, kernels: Sequence[TimedKernel]) -> Run:
+def with_work(run: Run, kernels: Sequence[TimedKernel]) -> Run:
     """The run with each kernel's launch shape in its activities, and its FLOPs and bytes in its operators."""
+    if not kernels:
+        return run
     activities, operators = run.activities.copy(), run.operators.astype({"precision": object})
     for kernel in kernels:
         analysis, launch, rows = kernel.forecast.analysis, kernel.launch, list(kernel.rows)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from perfscope.cli.serve import AllowHost, Host, Port, TokenFile, announce
+from perfscope.cli.serve import AllowHost, Host, Port, RunPython, TokenFile, announce
 
 
 def dashboard(
@@ -18,6 +18,7 @@ def dashboard(
     host: Host = "127.0.0.1",
     token_file: TokenFile = None,
     allow_host: AllowHost = None,
+    run_python: RunPython = False,
 ) -> None:
     """Explore runs, forecasts and searches in a browser."""
     from perfscope.server.access import Access, read_token
@@ -29,7 +30,7 @@ def dashboard(
         from perfscope.dashboard.app import create_dashboard
         from perfscope.server.app import create_app
 
-        app = create_app(access, wsgi=create_dashboard(runs or []).server)
+        app = create_app(access, wsgi=create_dashboard(runs or [], run_python=run_python).server, run_python=run_python)
         # A browser's command line is no place for the token: other users can read it.
         sign_in = "\nThe first time, add /?token= and your token." if access.token else ""
         announce(url, f"The dashboard is at {url}{sign_in}")

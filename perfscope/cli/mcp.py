@@ -5,10 +5,12 @@ from contextlib import suppress
 
 from perfscope.cli import llm_options
 from perfscope.cli.output import say
+from perfscope.cli.serve import RunPython
 from perfscope.core.errors import missing_extra
 
 
 def mcp(
+    run_python: RunPython = False,
     llm: llm_options.Llm = None,
     llm_url: llm_options.LlmUrl = None,
     llm_max_calls: llm_options.LlmMaxCalls = None,
@@ -32,4 +34,4 @@ def mcp(
             "Waiting for an MCP client on standard input. docs/reference/serve.md says how to set one up. Ctrl-D stops."
         )
     with suppress(KeyboardInterrupt):
-        create_server([forecaster] if forecaster else []).run("stdio")
+        create_server([forecaster] if forecaster else [], run_python=run_python).run("stdio")

@@ -17,6 +17,10 @@ HistoryFiles = Annotated[
     list[Path] | None,
     typer.Option("--history", metavar="FILE", help="Earlier measurements, from any GPU or tuner. May be repeated."),
 ]
+Reference = Annotated[
+    Path | None,
+    typer.Option("--reference", metavar="PATH", help="The Python reference, or a folder with one for each file."),
+]
 ObjectiveName = Annotated[str, typer.Option("--objective", metavar="time|energy", help="What to minimise.")]
 Seed = Annotated[
     int, typer.Option("--seed", min=0, max=2**63 - 1, metavar="N", help="The same seed, the same choices.")
@@ -24,8 +28,12 @@ Seed = Annotated[
 
 
 def rank(
-    candidates: Annotated[Path, typer.Argument(metavar="CANDIDATES.jsonl", show_default=False)],
+    candidates: Annotated[
+        list[Path],
+        typer.Argument(metavar="FILE...", help="Candidates in JSON Lines, Python files, or folders of them."),
+    ],
     gpu: Annotated[str, typer.Option("--gpu", metavar="GPU", help="A name or a specification file.")],
+    reference: Reference = None,
     history: HistoryFiles = None,
     measured: Annotated[
         list[Path] | None,
@@ -43,10 +51,11 @@ def rank(
     concurrency: llm.LlmConcurrency = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Say which candidates are worth measuring, without running any.
+    """Say which candidates are worth measuring, with no GPU. Python ones are run, confined.
 
     \b
     perfscope rank kernels.jsonl --gpu h100
+    perfscope rank attempts/ --reference problem.py --gpu h100
     perfscope rank configs.jsonl --gpu l4 --history a100-cache.json
     perfscope rank configs.jsonl --gpu l4 --measured so-far.jsonl
     """
@@ -60,6 +69,7 @@ def rank(
         gpu,
         history or (),
         measured or (),
+        reference=reference,
         objective=objective_of(objective),
         seed=seed,
         forecasters=[forecaster] if forecaster else [],

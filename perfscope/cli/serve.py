@@ -17,6 +17,9 @@ TokenFile = Annotated[
 AllowHost = Annotated[
     list[str] | None, typer.Option(metavar="NAME", help="A name to answer to, such as a proxy's. Needs a token.")
 ]
+RunPython = Annotated[
+    bool, typer.Option("--run-python", help="Run the Python candidates that are sent, confined, to forecast them.")
+]
 
 
 def serve(
@@ -24,6 +27,7 @@ def serve(
     host: Host = "127.0.0.1",
     token_file: TokenFile = None,
     allow_host: AllowHost = None,
+    run_python: RunPython = False,
     llm: llm_options.Llm = None,
     llm_url: llm_options.LlmUrl = None,
     llm_max_calls: llm_options.LlmMaxCalls = None,
@@ -44,7 +48,7 @@ def serve(
     with listener:
         from perfscope.server.app import create_app
 
-        app = create_app(access, forecasters=[forecaster] if forecaster else [])
+        app = create_app(access, forecasters=[forecaster] if forecaster else [], run_python=run_python)
         announce(url, f"Serving at {url} (/docs describes the routes).")
         run(app, listener)
 

@@ -7,7 +7,7 @@ import typer
 
 from perfscope.cli import llm_options as llm
 from perfscope.cli.output import JsonFlag, print_json, say
-from perfscope.cli.rank import HistoryFiles, ObjectiveName, Seed, objective_of
+from perfscope.cli.rank import HistoryFiles, ObjectiveName, Reference, Seed, objective_of
 from perfscope.cli.report import terminal_width
 from perfscope.core.errors import InputError
 
@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
 
 def tune(
-    candidates: Annotated[Path | None, typer.Argument(metavar="[CANDIDATES.jsonl]", show_default=False)] = None,
+    candidates: Annotated[
+        Path | None, typer.Argument(metavar="[CANDIDATES]", help="A list in JSON Lines, or a folder of Python files.")
+    ] = None,
+    reference: Reference = None,
     replay: Annotated[
         Path | None, typer.Option(metavar="TABLE", help="Look measurements up in a recorded table. Needs no GPU.")
     ] = None,
@@ -67,6 +70,8 @@ def tune(
     goal = objective_of(objective)
     forecaster = llm.llm_forecaster(model, url, max_calls, max_tokens, max_seconds, timeout_s, concurrency)
     rows, notes = load_history(history or ())
+    if replay and reference:
+        raise InputError("--reference is for Python candidates, and a replay has none. Leave it out.")
     if replay and not candidates:
         benches = replay_bench(replay, gpu, goal, cluster=cluster, pace=pace)
     elif candidates and not replay:
@@ -76,7 +81,7 @@ def tune(
         options = Options(
             device=device, timeout_s=timeout, max_time_s=max_time, tolerance=tolerance, energy=goal == "energy"
         )
-        benches = harness_bench(candidates, gpu, options, cluster=cluster)
+        benches = harness_bench(candidates, gpu, options, cluster=cluster, reference_path=reference)
     else:
         raise InputError("Give either a file of candidates to measure, or --replay TABLE. See perfscope tune --help.")
     plan = tuning.TuningPlan(rows, goal, seed, budget, not no_stop, search, [forecaster] if forecaster else [])

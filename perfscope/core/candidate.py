@@ -6,6 +6,7 @@ import msgspec
 
 from perfscope.core.ops import AnyOp
 
+PYTHON_LANGUAGES = ("python", "pytorch", "triton")
 Value = bool | int | float | str
 Params = dict[str, Value]
 Objective = Literal["time", "energy"]
@@ -42,6 +43,13 @@ class Candidate(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     """The work that it does."""
     reference: bool = False
     """Speed-ups refer to this candidate. By default they refer to the first."""
+    reference_source: str | None = None
+    """For a Python candidate, the Python file that gives its inputs and its reference, in place of any other."""
+
+    @property
+    def is_python(self) -> bool:
+        """Whether forecasting it means running its code."""
+        return bool(self.source) and self.language in PYTHON_LANGUAGES
 
     def to_dict(self) -> dict[str, Any]:
         fields: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))

@@ -47,6 +47,25 @@ _Forecast = _json_shape(forecast.Forecast, ops=GenericAlias(list, _OpForecast))
 Prediction = _json_shape(forecast.Prediction, _Answer, forecasts=GenericAlias(list, _Forecast))
 
 
+class CallCost(msgspec.Struct, kw_only=True):
+    time_s: Estimate | None
+    energy_j: Estimate | None
+
+
+class ListedLaunch(CallCost, kw_only=True):
+    """The launches of a call that do the same work, with the time and energy of them all."""
+
+    name: str
+    kind: Literal["operator", "kernel", "copy"]
+    count: int
+    shapes: str | None
+    missing: str | None
+    grid: list[int] | None
+    block: list[int] | None
+    bound: str | None
+    counters: dict[str, Any] | None
+
+
 class Ranked(msgspec.Struct, kw_only=True):
     id: str
     time_s: Estimate | None
@@ -56,6 +75,10 @@ class Ranked(msgspec.Struct, kw_only=True):
     reason: str
     origin: Literal["measured", "predicted"] | None
     counters: dict[str, Any] | None
+    call: Annotated[CallCost | None, Meta(description="Of a Python candidate: one call, by its code alone.")] = None
+    reference: CallCost | None = None
+    speedup: Estimate | None = None
+    launches: list[ListedLaunch] = []
 
 
 class RankingAnswer(_Answer, kw_only=True):

@@ -34,6 +34,7 @@ def create_app(
     *,
     forecasters: Sequence[CandidateForecaster] = (),
     wsgi: Callable[..., Any] | None = None,
+    run_python: bool = False,
 ) -> FastAPI:
     """``forecasters`` join every ranking and search. ``wsgi`` gets every path that is not the API's."""
     access = access or Access()
@@ -47,7 +48,7 @@ def create_app(
         swagger_ui_parameters={"validatorUrl": None},
         exception_handlers=dict.fromkeys((HTTPException, Exception), explain),
     )
-    routes, workers = Api(forecasters).routes(), _Workers()
+    routes, workers = Api(forecasters, run_python=run_python).routes(), _Workers()
     for route in routes:
         app.add_api_route(
             route.path,

@@ -24,7 +24,7 @@ from perfscope.core.errors import InputError, PerfscopeError
 from perfscope.core.ops import DType
 from perfscope.models.forecaster import Setting
 from perfscope.server.replies import json_text
-from perfscope.surrogate.candidates import read_candidates
+from perfscope.surrogate.candidates import candidates_of
 from perfscope.surrogate.forecaster import CandidateForecaster
 from perfscope.surrogate.history import load_history
 from perfscope.surrogate.inputs import outcomes_of
@@ -42,6 +42,7 @@ from perfscope.workflows.forecasting.saving import Destination
 from perfscope.workflows.runs.diff import diff_references
 from perfscope.workflows.runs.load import load_reference, resolve
 from perfscope.workflows.runs.reporting import report_of
+from perfscope.workflows.searching.attempts import Attempts, read_attempts
 from perfscope.workflows.searching.rank import rank
 
 _INSTRUCTIONS = (
@@ -59,9 +60,9 @@ Top = Annotated[int, Field(ge=1, le=100, description="How many rows to show.")]
 AsJson = Annotated[bool, Field(description="Return everything as JSON in SI units. It can be very long.")]
 
 
-def create_server(forecasters: Sequence[CandidateForecaster] = ()) -> MCPServer:
+def create_server(forecasters: Sequence[CandidateForecaster] = (), *, run_python: bool = False) -> MCPServer:
     server = _Server("perfscope", instructions=_INSTRUCTIONS, version=__version__, log_level="WARNING")
-    tools = _Tools(forecasters)
+    tools = _Tools(forecasters, run_python=run_python)
     for tool in (tools.report, tools.diff, tools.predict, tools.rank):
         server.add_tool(
             _explaining(tool),
@@ -90,8 +91,8 @@ class _Server(MCPServer):
 
 
 class _Tools:
-    def __init__(self, forecasters: Sequence[CandidateForecaster]) -> None:
-        self._forecasters = forecasters
+    def __init__(self, forecasters: Sequence[CandidateForecaster], *, run_python: bool) -> None:
+        self._forecasters, self._run_python = forecasters, run_python
 
     def report(
         self,
@@ -170,7 +171,8 @@ class _Tools:
     def rank(
         self,
         candidates: Annotated[
-            list[Object] | str, Field(min_length=1, description="Candidates, or the path of a JSONL file of them.")
+            list[Object] | str,
+            Field(min_length=1, description="Candidates, or the path of a JSONL file, a Python file or a folder."),
         ],
         gpu: Annotated[str | Object, Field(description=_GPU)],
         history: Annotated[
@@ -181,25 +183,42 @@ class _Tools:
             dict[str, float | str | None] | None,
             Field(description='Results so far on this GPU, by id: seconds (or joules), or a failure like "compile".'),
         ] = None,
+        reference: Annotated[
+            str | None, Field(description="With a path: the Python reference, or a folder with one for each file.")
+        ] = None,
         objective: Objective = "time",
         top: Top = 10,
         as_json: AsJson = False,
     ) -> str:
-        """Rank variants of a GPU kernel without running them, and say which are worth measuring.
+        """Rank variants of a GPU kernel with no GPU, and say which are worth measuring.
 
         Returns each one's forecast time, its chance of being best, and measure, skip or infeasible with a reason,
         such as a compile error. A candidate has an "id", and CUDA source with its launch, tuning parameters, or both:
         {"id": "a", "source": "...", "kernel": "gemm<32>", "grid": [128, 128], "block": [32, 32],
          "args": [4096, "ptr", "ptr"]} ("ptr" is a buffer)
         {"id": "b", "params": {"tile": 4}} (with source, these become #defines)
+        {"id": "c", "language": "python", "source": "..."} (KernelBench or Triton: ModelNew or candidate, get_inputs)
         Parameters alone need history or measured. Measure the first few, then call again with measured.
         """
-        given = read_candidates(_path(candidates)) if isinstance(candidates, str) else candidates
-        folders = [_path(candidates).absolute().parent] if isinstance(candidates, str) else []
+        if reference is not None and not isinstance(candidates, str):
+            raise InputError('reference goes with a path. In a list, mark one candidate with "reference": true.')
+        attempts = (
+            read_attempts([_path(candidates)], None if reference is None else _path(reference))
+            if isinstance(candidates, str)
+            else Attempts(candidates_of(candidates), [], {})
+        )
         rows, unread = load_history(history or ())
         outcomes = outcomes_of(measured or {}, objective)
         ranking = rank(
-            given, gpu, rows, objective=objective, forecasters=self._forecasters, measured=outcomes, folders=folders
+            attempts.candidates,
+            gpu,
+            rows,
+            objective=objective,
+            forecasters=self._forecasters,
+            measured=outcomes,
+            folders=attempts.folders,
+            own_folders=attempts.own_folders,
+            run_python=self._run_python,
         )
         result, warnings = ranking.to_json(), [*unread, *ranking.warnings]
         if as_json:

@@ -14,8 +14,8 @@ T = TypeVar("T")
 
 
 class OpenSearches:
-    def __init__(self, forecasters: Sequence[CandidateForecaster]) -> None:
-        self._forecasters = forecasters
+    def __init__(self, forecasters: Sequence[CandidateForecaster], *, run_python: bool = False) -> None:
+        self._forecasters, self._run_python = forecasters, run_python
         self._open: dict[str, Search] = {}
         """The least recently used first."""
         self._lock = Lock()
@@ -35,7 +35,7 @@ class OpenSearches:
             self._open.pop(name, None)
 
     def _get(self, name: str) -> Search:
-        search = self._open.get(name) or open_search(name, self._forecasters)
+        search = self._open.get(name) or open_search(name, self._forecasters, run_python=self._run_python)
         with self._lock:
             search = self._open[name] = self._open.pop(name, search)
         return search

@@ -42,9 +42,9 @@ class Route:
 
 
 class Api:
-    def __init__(self, forecasters: Sequence[CandidateForecaster]) -> None:
-        self._forecasters = forecasters
-        self._searches = OpenSearches(forecasters)
+    def __init__(self, forecasters: Sequence[CandidateForecaster], *, run_python: bool = False) -> None:
+        self._forecasters, self._run_python = forecasters, run_python
+        self._searches = OpenSearches(forecasters, run_python=run_python)
 
     def routes(self) -> list[Route]:
         one = "/v1/searches/{id}"
@@ -84,6 +84,7 @@ class Api:
             seed=body.seed,
             forecasters=self._forecasters,
             measured=outcomes_of(body.measured or {}, body.objective),
+            run_python=self._run_python,
         )
         answer = ranking.to_json() | self._spent()
         return answer | {"ranking": answer["ranking"][: body.top], "warnings": ranking.warnings}

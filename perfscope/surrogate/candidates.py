@@ -167,9 +167,10 @@ def _check(candidate: Candidate) -> None:
             raise InputError(f"{value} in params or args is no number. Give a finite one.")
         if isinstance(value, int) and not -(2**63) <= value < 2**64:
             raise InputError("a whole number in params or args takes over 64 bits. Give it as text.")
-    if candidate.source and len(candidate.source) > MAX_SOURCE_BYTES:
+    sources = [source for source in (candidate.source, candidate.reference_source) if source]
+    if sources and max(map(len, sources)) > MAX_SOURCE_BYTES:
         raise InputError(f"source is at most {MAX_SOURCE_BYTES >> 20} MB. Leave out what the kernel does not use.")
     texts = [value for value in candidate.params.values() if isinstance(value, str)]
-    for text in (candidate.id, candidate.source or "", candidate.kernel or "", *candidate.params, *texts):
+    for text in (candidate.id, *sources, candidate.kernel or "", *candidate.params, *texts):
         if not text.isascii() and text.encode(errors="replace").decode() != text:
             raise InputError(f"{text!r:.60} holds half of a Unicode character. Remove it.")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -58,6 +58,7 @@ def ranking(
             if not math.isnan(costs[row][0]):
                 origin, forecast = "predicted", Estimate(*costs[row])
                 time_s, energy_j = (forecast, None) if objective == "time" else (None, forecast)
+                time_s, energy_j = time_s or _of_call(notes, "time_s"), energy_j or _of_call(notes, "energy_j")
         return RankedCandidate(
             id=candidates[row].id,
             time_s=time_s,
@@ -90,6 +91,12 @@ def _compared_with_best(factor: float, superlative: str) -> str:
     if factor < 1.01:
         return f"within 1% of the {superlative}"
     return f"{factor:.3g} times the {superlative}"
+
+
+def _of_call(notes: Mapping[str, Any], key: str) -> Estimate | None:
+    """The figure that is not the objective. One call of a Python candidate gives both."""
+    estimate = notes.get("call", {}).get(key)
+    return Estimate(**estimate) if estimate else None
 
 
 def _exactly(value: float | None) -> Estimate | None:

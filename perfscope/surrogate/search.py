@@ -40,6 +40,7 @@ class Surrogate:
 
     ``history`` is rows of ``params``, ``gpu`` and ``time_s`` from any GPU, or files that hold them. ``forecasters``
     join the built-in ones. The same inputs and seed give the same choices. Use it from one thread at a time.
+    Python candidates are run on the virtual GPU, confined, unless ``run_python`` is false.
     """
 
     def __init__(
@@ -51,12 +52,14 @@ class Surrogate:
         *,
         objective: Objective = "time",
         forecasters: Sequence[CandidateForecaster] = (),
+        run_python: bool = True,
     ) -> None:
         if objective not in ("time", "energy"):
             raise InputError(f'The objective {objective!r:.80} is not known. Use "time" or "energy".')
         if not isinstance(seed, Integral):
             raise InputError(f"The seed {seed!r:.80} is not a whole number. Give one, such as 0.")
         self.objective: Objective = objective
+        self._run_python: bool = run_python
         target, is_this_gpu, gpu_warnings = target_of(gpu)
         self.gpu: Gpu | None = target
         self._label: str = target.id if target else gpu if isinstance(gpu, str) else "unnamed"
@@ -94,7 +97,7 @@ class Surrogate:
         self._tie_breaks = np.append(self._tie_breaks, self._random.random(len(new)))
         self._log_cost = np.append(self._log_cost, np.full(len(new), np.nan))
         self._learner = self._current_belief = None
-        for forecaster in built_in_forecasters(new):
+        for forecaster in built_in_forecasters(new, run_python=self._run_python):
             self._panel.add(forecaster)
 
     def ask(self, n: int = 1) -> list[Candidate]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from perfscope.analysis.units import counted, percent, quantity
 from perfscope.core.estimate import Estimate
+from perfscope.views.calls import call_lines
 from perfscope.views.estimates import estimate_cells
 from perfscope.views.layout import WIDTH, fit, paragraph, table
 
@@ -14,6 +15,7 @@ _REASONS_SHOWN = 5
 _SOURCES = {
     "online": "this GPU's measurements",
     "source": "the analysis of the source",
+    "virtual GPU": "one call on the virtual GPU",
     "operator models": "the operator models",
     "llm": "the LLM's forecasts",
 }
@@ -29,6 +31,7 @@ def terminal_ranking(ranking: Json, warnings: Sequence[str] = (), *, top: int = 
         paragraph("", _headline(ranking), width),
         listed,
         _reasons(rows, width),
+        *(call_lines(row, width) for row in shown),
         paragraph("", _evidence(ranking), width),
         [line for warning in warnings for line in paragraph("Note", warning, width, 6)],
     ]

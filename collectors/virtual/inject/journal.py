@@ -5,6 +5,7 @@
   lines.
 - A list holds the numbers of the work that ran next, in order, with -1 where a step of the first optimiser ended, -2
   for the second optimiser, and so on.
+- ``null`` says that what ran until then was set-up, and does not count.
 - ``{"summary": {...}}`` replaces the previous summary.
 """
 
@@ -103,6 +104,18 @@ class Journal:
     def record_held_work(self) -> None:
         for record in self.held_work_recorders:
             record()
+
+    def forget_work(self) -> None:
+        """What has run so far was set-up. Of what was noted, only the cautions still hold."""
+        self.record_held_work()
+        with self._lock:
+            self._ran = []
+            self._lines.append("null")
+            self._summary.update(peak_bytes=self.allocated_bytes, notes={"caution": self.noted("caution")})
+
+    @property
+    def stopped(self) -> bool:
+        return self._summary["stopped"] is not None
 
     def note(self, kind: str, detail: str | None = None) -> None:
         """Count something that the user should hear of, by default under the script's current line."""

@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from perfscope.core.candidate import Candidate
+from perfscope.core.candidate import PYTHON_LANGUAGES, Candidate
 from perfscope.core.catalogue import GpuChoice
 from perfscope.core.errors import InputError
 from perfscope.core.ops import Op
@@ -47,6 +47,8 @@ def predict(
       work is known, which on the card that was measured shows how far the models are off.
     - a kernel: a `Candidate` or a dictionary, with CUDA or PTX ``source``, ``grid``, ``block`` and ``args``. With
       ``warm``, data that fits in L2 is there already.
+    - a Python candidate: the path of its file, or a `Candidate` or a dictionary with ``"language": "python"``. One call
+      of it is run on the virtual GPU, confined.
 
     ``gpu`` is one or more names, specification files, `Gpu` objects or dictionaries with a specification file's keys.
     """
@@ -64,6 +66,13 @@ def predict(
 
 def question_of(what: object, options: Mapping[str, Any], *, calibrated: bool = True) -> Question:
     """The question that an argument of `predict` stands for. Runs and kernels load their code only when asked for."""
+    if _is_python(what):
+        from perfscope.workflows.forecasting.call import CallQuestion
+
+        _allow_only(options, "a Python candidate")
+        if isinstance(what, Candidate | Mapping):
+            return CallQuestion.of(what)
+        return CallQuestion.of_file(Path(os.fsdecode(cast("str", what))))
     if isinstance(what, Candidate) or (isinstance(what, Mapping) and "source" in what):
         from perfscope.workflows.forecasting.kernel import KernelQuestion
         from perfscope.workflows.forecasting.kernel_launch import launch_of_candidate
@@ -95,6 +104,14 @@ def question_of(what: object, options: Mapping[str, Any], *, calibrated: bool = 
         )
     _allow_only(options, "ops", "least_energy", "explain")
     return OpsQuestion(entries, **options)
+
+
+def _is_python(what: object) -> bool:
+    if isinstance(what, Mapping):
+        return "source" in what and str(what.get("language")).strip().lower() in PYTHON_LANGUAGES
+    if isinstance(what, str | PathLike):
+        return os.fsdecode(what).lower().endswith(".py") and Path(os.fsdecode(what)).is_file()
+    return isinstance(what, Candidate) and what.is_python
 
 
 def _allow_only(options: Mapping[str, Any], subject: str, *allowed: str) -> None:

@@ -43,6 +43,10 @@ def broken_reference(measurement: CandidateMeasurement) -> InputError:
 
 def measure_task(candidate: Candidate, reference: Candidate, options: Options) -> CandidateMeasurement:
     """As `measure_candidate`, with a broken reference recorded as ``failed="reference"``."""
+    if candidate.reference_source is not None and candidate.reference_source == candidate.source:
+        reference = msgspec.structs.replace(candidate, reference=True, reference_source=None)
+    elif candidate.reference_source is not None:
+        reference = Candidate(id="reference", source=candidate.reference_source, language="python")
     for each in (candidate, reference):
         check_measurable(each, options.device)
         if each.language != "cuda" and find_spec("torch") is None:

@@ -10,22 +10,24 @@ import msgspec
 from perfscope.core.candidate import Candidate
 from perfscope.core.errors import InputError
 from perfscope.surrogate.built_in import built_in_forecasters
-from perfscope.surrogate.candidates import read_candidates
 from perfscope.surrogate.history.table import same_gpu
 from perfscope.workflows.measuring.measure import Options, check_measurable, find_target, identify, measure_candidate
+from perfscope.workflows.searching.attempts import read_attempts
 from perfscope.workflows.searching.benches import Bench, Json, Reading, card_named, open_pool
 
 
 @contextmanager
-def harness_bench(path: Path, gpu: str | None, options: Options, *, cluster: str | None = None) -> Iterator[Bench]:
+def harness_bench(
+    path: Path, gpu: str | None, options: Options, *, cluster: str | None = None, reference_path: Path | None = None
+) -> Iterator[Bench]:
     """``gpu`` picks one of a cluster's models. Without a cluster, it must be the one that is there."""
-    candidates, folder = read_candidates(path), path.absolute().parent
+    candidates, folders, own_folders = read_attempts([path], reference_path)
     for candidate in candidates:
         check_measurable(candidate, options.device)
     reference = next((candidate for candidate in candidates if candidate.reference), candidates[0])
     if options.energy and options.device == "cpu":
         raise InputError("A CPU's energy is not measured. Leave out --objective energy, or --device cpu.")
-    located = msgspec.structs.replace(options, folders=(str(folder),))
+    located = msgspec.structs.replace(options, folders=tuple(map(str, folders)))
 
     def appraise(status: Json) -> Json:
         before = next((row["time_s"] for row in status["trace"] if row["id"] == reference.id), None)
@@ -35,15 +37,15 @@ def harness_bench(path: Path, gpu: str | None, options: Options, *, cluster: str
         if gpu is not None and not same_gpu(pool.model, gpu):
             raise InputError(f"{options.device} is {pool.model}, not {gpu}. Leave out --gpu, or give another --device.")
         yield Bench(
-            name=path.name.partition(".")[0],
+            name=path.absolute().name.partition(".")[0],
             candidates=candidates,
             gpu=(cluster is None and find_target(options.device).gpu) or card_named(pool.model),
             pool=pool,
             job=lambda candidate: partial(_measured, candidate, reference, located),
-            settings=(options, str(folder)),
+            settings=(options, *located.folders),
             appraise=appraise,
             reference=reference,
-            forecasters=built_in_forecasters(candidates, [folder]),
+            forecasters=built_in_forecasters(candidates, folders, run_python=True, own_folders=own_folders),
         )
 
 

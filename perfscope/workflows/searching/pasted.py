@@ -53,7 +53,12 @@ def keep(data: bytes, name: str) -> str:
 
 
 def keep_files(files: Sequence[tuple[str, bytes]]) -> str:
-    """Each is a name with its content. Several are a list of candidates and its sources, which are written into it."""
+    """Each is a name with its content. Several are a list of candidates and its sources, which are written into it.
+
+    Python files need no list: each is a candidate, and one called ``reference.py`` is the reference of the others.
+    """
+    if all(name.lower().endswith(".py") for name, _ in files):
+        return keep(_listed(files), "candidates.jsonl")
     if len(files) == 1:
         return keep(files[0][1], files[0][0])
     contents = {file_name(name): data for name, data in files}
@@ -67,6 +72,15 @@ def keep_files(files: Sequence[tuple[str, bytes]]) -> str:
         if len(joined) > MAX_BYTES:
             raise InputError(_TOO_LONG)
     return keep(bytes(joined), lists[0])
+
+
+def _listed(files: Sequence[tuple[str, bytes]]) -> bytes:
+    """Python files as a list of candidates."""
+    candidates = []
+    for name, data in files:
+        id, source = file_name(name), plain_text(data)
+        candidates.append(Candidate(id=id, source=source, language="python", reference=id == "reference.py"))
+    return "".join(f"{json.dumps(candidate.to_dict())}\n" for candidate in candidates).encode()
 
 
 def kept(digest: str) -> Path:
@@ -98,9 +112,11 @@ def pasted_config(digest: str) -> dict[str, Any]:
         return read_config(str(path), path.parent)
 
 
-def pasted_ranking(candidates: str, gpu: Gpu, history: str | None, objective: Objective) -> Ranking:
+def pasted_ranking(
+    candidates: str, gpu: Gpu, history: str | None, objective: Objective, *, run_python: bool = False
+) -> Ranking:
     """The last few rankings are remembered, since sorting asks again."""
-    return _ranking(kept(candidates), gpu.id, kept(history) if history else None, objective)
+    return _ranking(kept(candidates), gpu.id, kept(history) if history else None, objective, run_python)
 
 
 def pasted_candidates(digest: str) -> dict[str, Candidate]:
@@ -123,14 +139,14 @@ def _uploaded_source(sources: Mapping[str, str], file: str) -> str:
 
 
 @lru_cache(maxsize=2)
-def _ranking(candidates: Path, gpu: str, history: Path | None, objective: Objective) -> Ranking:
+def _ranking(candidates: Path, gpu: str, history: Path | None, objective: Objective, run_python: bool) -> Ranking:
     rows: list[HistoryRow] = []
     warnings: list[str] = []
     if history:
         with _by_name(history):
             rows, warnings = load_history([history])
         warnings = [_without_folder(warning, history) for warning in warnings]
-    ranking = rank(list(_candidates(candidates).values()), gpu, rows, objective=objective)
+    ranking = rank(list(_candidates(candidates).values()), gpu, rows, objective=objective, run_python=run_python)
     return replace(ranking, warnings=[*warnings, *ranking.warnings])
 
 

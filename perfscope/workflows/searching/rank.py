@@ -10,12 +10,13 @@ from perfscope.core.catalogue import GpuChoice, find_gpus
 from perfscope.core.errors import InputError
 from perfscope.core.gpu import Gpu
 from perfscope.surrogate.built_in import built_in_forecasters
-from perfscope.surrogate.candidates import candidates_of, read_candidates
+from perfscope.surrogate.candidates import candidates_of
 from perfscope.surrogate.forecaster import CandidateForecaster
 from perfscope.surrogate.history import history_of, load_history
 from perfscope.surrogate.history.measured import read_outcomes
 from perfscope.surrogate.ranked import RankedCandidate
 from perfscope.surrogate.search import Surrogate
+from perfscope.workflows.searching.attempts import read_attempts
 
 
 @dataclass(frozen=True)
@@ -48,15 +49,21 @@ def rank(
     forecasters: Sequence[CandidateForecaster] = (),
     measured: Mapping[str, Outcome] | None = None,
     folders: Sequence[Path] = (),
+    own_folders: Mapping[str, Sequence[Path]] | None = None,
+    run_python: bool = False,
 ) -> Ranking:
     """``measured`` is what some candidates have given on this GPU, by id.
 
-    No file is read, except those in ``folders`` that the source includes.
+    No file is read, except those in ``folders`` that the source includes, and in ``own_folders``, by id, that a Python
+    candidate names. No candidate's code is run without ``run_python``.
     """
     card = _card(gpu)
     checked = candidates_of(candidates)
-    forecasters = [*built_in_forecasters(checked, folders, search=False), *forecasters]
-    surrogate = Surrogate(checked, card, history_of(history), seed, objective=objective, forecasters=forecasters)
+    built_in = built_in_forecasters(checked, folders, search=False, run_python=run_python, own_folders=own_folders)
+    forecasters = [*built_in, *forecasters]
+    surrogate = Surrogate(
+        checked, card, history_of(history), seed, objective=objective, forecasters=forecasters, run_python=run_python
+    )
     if measured and any(forecaster.costly for forecaster in forecasters):
         surrogate.hold(measured)
         surrogate.rank()  # Costly forecasters are asked about everything only before the first tell.
@@ -68,18 +75,19 @@ def rank(
 
 
 def rank_files(
-    path: Path,
+    paths: Sequence[Path],
     gpu: GpuChoice,
     history: Sequence[Path] = (),
     measured: Sequence[Path] = (),
     *,
+    reference: Path | None = None,
     objective: Objective = "time",
     seed: int = 0,
     forecasters: Sequence[CandidateForecaster] = (),
 ) -> Ranking:
-    """For the command line, where source may include files from the candidates' folder."""
+    """For the command line, where source may include files from the candidates' folder, and Python is run."""
     card = _card(gpu)
-    candidates = read_candidates(path)
+    candidates, folders, own_folders = read_attempts(paths, reference)
     rows, unread = load_history(history)
     outcomes, unmatched = read_outcomes(measured, candidates, card, objective)
     ranking = rank(
@@ -90,7 +98,9 @@ def rank_files(
         seed=seed,
         forecasters=forecasters,
         measured=outcomes,
-        folders=[path.absolute().parent],
+        folders=folders,
+        own_folders=own_folders,
+        run_python=True,
     )
     return replace(ranking, warnings=[*unread, *unmatched, *ranking.warnings])
 

@@ -35,12 +35,19 @@ class Search:
     """Each change is on disk before its method returns, and repeating one changes nothing.
 
     `tell`, `release`, `summary` and `status` use only the file, so they never wait for a forecast, and watching a
-    search builds no model.
+    search builds no model. Whoever opens it says whether its Python candidates may be run: the file does not.
     """
 
-    def __init__(self, path: Path, forecasters: Sequence[CandidateForecaster] = (), notes: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        path: Path,
+        forecasters: Sequence[CandidateForecaster] = (),
+        notes: Sequence[str] = (),
+        *,
+        run_python: bool = False,
+    ) -> None:
         self.path, self.name = path, path.stem
-        self._forecasters, self._notes = forecasters, notes
+        self._forecasters, self._notes, self._run_python = forecasters, notes, run_python
         self._file, self._file_lock = SearchFile(path), Lock()
         self.settings = self._file.ledger.settings
         self._surrogate: Surrogate | None = None
@@ -176,7 +183,13 @@ class Search:
             history = self._file.history()
         settings, self._history_rows = self.settings, len(history)
         return Surrogate(
-            (), settings.gpu, history, settings.seed, objective=settings.objective, forecasters=self._forecasters
+            (),
+            settings.gpu,
+            history,
+            settings.seed,
+            objective=settings.objective,
+            forecasters=self._forecasters,
+            run_python=self._run_python,
         )
 
 

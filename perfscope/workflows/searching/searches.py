@@ -67,9 +67,11 @@ def create_search(
     return search
 
 
-def open_search(name: str | Path, forecasters: Sequence[CandidateForecaster] = ()) -> Search:
+def open_search(
+    name: str | Path, forecasters: Sequence[CandidateForecaster] = (), *, run_python: bool = False
+) -> Search:
     """Text is always a name, and never leads out of the searches' folder."""
-    return Search(_path(name), forecasters)
+    return Search(_path(name), forecasters, run_python=run_python)
 
 
 def search_history(name: str) -> list[HistoryRow]:

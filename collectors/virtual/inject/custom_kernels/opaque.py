@@ -6,7 +6,7 @@ import contextlib
 import threading
 from typing import Any, Hashable, Iterator, Sequence
 
-from .. import internals
+from .. import internals, uses
 from ..blocks import block_of, describe_tensor, on_gpu, tensors_in
 from ..compiled import regions
 from ..journal import journal
@@ -42,6 +42,7 @@ def description(name: str, tensors: Sequence[Any]) -> dict[str, Any]:
 def record(name: str, tensors: Sequence[Any], key: Hashable = None, **extra: Any) -> None:
     regions.drain()  # the compiler fuses nothing across it
     journal.record((name, layouts(tensors), key), lambda: {**description(name, tensors), **extra})
+    uses.note(name, 1, tensors)
 
 
 @contextlib.contextmanager
@@ -67,6 +68,7 @@ def doubt_contents(tensors: Sequence[Any]) -> None:
 
 
 def note_guessed_results(name: str) -> None:
+    journal.note("guessed_results", name)
     journal.note(
         "caution",
         f"The results of {name} are unknown without a GPU, so they were given the shape of its first tensor. "

@@ -191,6 +191,8 @@ def _never_failing(run: Any) -> Any:
 
 
 def _record_failed(name: str, args: Sequence[Any], error: BaseException) -> None:
+    if SETTINGS["strict"]:
+        raise error
     reason = " ".join(str(getattr(error, "error_message", None) or error).split())[-200:]
     journal.note(
         "caution",

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .. import internals
+from .. import internals, uses
 from ..blocks import CPU, META, block_of, describe_tensor, on_gpu, put_on_gpu, tensors_in
 from ..call import OperatorCall, aten_names
 from ..compiled import regions
@@ -47,7 +47,7 @@ class OperatorRecorder(internals.DispatchMode):  # type: ignore[no-untyped-call]
             if call.schema.is_composite:  # in inference mode nothing above has taken it apart
                 with self:
                     return fused.decompose(call)
-            return _run_on_gpu(call)
+            return _run_and_note_use(call) if uses.is_followed() else _run_on_gpu(call)
 
 
 def _involves_gpu(call: OperatorCall) -> bool:
@@ -59,10 +59,22 @@ def _involves_gpu(call: OperatorCall) -> bool:
     return device_type == "cuda" or any(map(on_gpu, metas)) or (device_type == "meta" and not metas)
 
 
+def _launches_nothing(call: OperatorCall) -> bool:
+    return call.schema.is_view or torch.Tag.inplace_view in call.operator.tags or call.name in _LAUNCH_NOTHING
+
+
+def _run_and_note_use(call: OperatorCall) -> Any:
+    before = len(journal.history)
+    result = _run_on_gpu(call)
+    if not _launches_nothing(call):
+        uses.note(call.name, len(journal.history) - before, call.tensors, call.written() or tensors_in([result]))
+    return result
+
+
 def _run_on_gpu(call: OperatorCall) -> Any:
     if call.kwargs.get("device") is not None and call.kwargs["device"].type == "cuda":
         call.kwargs["device"] = META
-    if call.schema.is_view or torch.Tag.inplace_view in call.operator.tags or call.name in _LAUNCH_NOTHING:
+    if _launches_nothing(call):
         return _allocate(call, _without_launch(call))
     if call.name in ("aten::_to_copy", "aten::copy_"):
         return _copy(call)
