@@ -18,7 +18,7 @@ from perfscope.surrogate.ranked import Decision, RankedCandidate
 def ranking(
     candidates: Sequence[Candidate], outcomes: Mapping[int, Outcome], belief: Belief, panel: Panel, objective: Objective
 ) -> list[RankedCandidate]:
-    """Best first: by expected cost, then those that cannot run."""
+    """Best first: by expected cost, then those whose code could not be read, then those that cannot run."""
     unmeasured = np.isnan(belief.log_cost)
     unmeasured[list(panel.infeasible)] = False
     log_costs = belief.log_costs()
@@ -70,7 +70,16 @@ def ranking(
             notes=notes,
         )
 
-    return [ranked(row) for row in _best_first(belief, unmeasured, forecast_log_cost=log_costs[0])]
+    def is_unread(row: int) -> bool:
+        """Its code could not be read, and neither a forecaster nor measurements of its parameters speak for it."""
+        has_evidence = has_opinion[row] or (len(belief.worked) and candidates[row].params)
+        return bool(unmeasured[row] and not has_evidence and panel.notes.get(candidates[row].id, {}).get("doubts"))
+
+    order = _best_first(belief, unmeasured, forecast_log_cost=log_costs[0])
+    if panel.notes:
+        cannot_run = ~unmeasured & ~np.isfinite(belief.log_cost)
+        order.sort(key=lambda row: (bool(cannot_run[row]), is_unread(row)))
+    return [ranked(row) for row in order]
 
 
 def _best_first(belief: Belief, unmeasured: policy.Mask, forecast_log_cost: Floats) -> list[int]:
