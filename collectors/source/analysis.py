@@ -12,6 +12,7 @@ from perfscope.collectors.source.counts import Counts, NotModelledError
 from perfscope.collectors.source.includes import SourceText
 from perfscope.collectors.source.jitlink import compile_ptx
 from perfscope.collectors.source.job import Analysis, AnalysisFailure, Job, KernelLaunch, Resources, Result, TensorForm
+from perfscope.collectors.source.machine_code import read_machine_code
 from perfscope.collectors.source.nvrtc import compile_cuda, supported_capabilities
 from perfscope.collectors.source.occupancy import check_shape, occupancy_of
 from perfscope.collectors.source.ptx import emulate, entries
@@ -53,12 +54,19 @@ def _analyse(job: Job) -> Analysis:
     try:
         compiled = _compiled(msgspec.msgpack.encode((launch.source, launch.params)), launch.kernel, capability)
         _check_bounds(launch, compiled)
-        shared_bytes = compiled.shared_bytes + launch.shared_bytes
-        occupancy = occupancy_of(target, math.prod(launch.block), compiled.registers, shared_bytes)
+        analysis = analyse_compiled(job, compiled)
     except InfeasibleError as error:
         if native or isinstance(error, UnnamedKernelError):
             raise
         raise NotModelledError(f"{error} (for compute capability {capability / 10}, the nearest in NVRTC)") from error
+    return msgspec.structs.replace(analysis, native=native, warnings=(*warnings, *analysis.warnings))
+
+
+def analyse_compiled(job: Job, compiled: Compiled) -> Analysis:
+    """Emulate a launch of code that has been assembled already."""
+    launch, target = job.launch, job.target
+    shared_bytes = compiled.shared_bytes + launch.shared_bytes
+    occupancy = occupancy_of(target, math.prod(launch.block), compiled.registers, shared_bytes)
     wave_blocks = occupancy.blocks_per_sm * target.sm_count
     counts = emulate(compiled.ptx, compiled.entry, launch.grid, launch.block, launch.args, wave_blocks=wave_blocks)
     body = compiled.ptx.partition(f".entry {compiled.entry}")[2].partition(".entry ")[0]
@@ -72,9 +80,10 @@ def _analyse(job: Job) -> Analysis:
         spill_load_bytes=compiled.spill_load_bytes,
         static_instructions=len(_INSTRUCTION.findall(body)),
         tensor_form=_tensor_form(body),
+        machine_code=read_machine_code(compiled),
     )
-    warnings += [*compiled.warnings, *_launch_slips(launch, counts, shared_bytes)]
-    return Analysis(resources=resources, occupancy=occupancy, counts=counts, native=native, warnings=tuple(warnings))
+    warnings = (*compiled.warnings, *_launch_slips(launch, counts, shared_bytes))
+    return Analysis(resources=resources, occupancy=occupancy, counts=counts, warnings=warnings)
 
 
 def _launch_slips(launch: KernelLaunch, counts: Counts, shared_bytes: int) -> Iterator[str]:

@@ -49,6 +49,8 @@ class ExecutedWork(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     """Sectors that the same distinct bytes would fill if they were adjacent."""
     global_load_lines: float = 0
     """Distinct 128-byte lines of each request, summed."""
+    bulk_load_sectors: float = 0
+    """The part of ``global_load_sectors`` that TMA copies. It all comes from L2, and a multicast counts once."""
     global_store_requests: float = 0
     global_store_sectors: float = 0
     global_store_ideal_sectors: float = 0
@@ -84,6 +86,11 @@ class ExecutedWork(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     wait counts for less where the warp has other instructions to issue meanwhile."""
     shared_round_trips: float = 0
     """The same for shared memory and shuffles."""
+    copy_waits: float = 0
+    """Waits of a warp, in a loop, for asynchronous copies from global memory. They are not among the round trips."""
+    copy_lead_steps: float = 0
+    """How long before each of those waits its copy began, summed. A step is the work from one such wait to the next,
+    so each further stage of a pipeline adds 1."""
 
     @property
     def flops(self) -> float:
@@ -123,6 +130,11 @@ class Counts(msgspec.Struct, frozen=True, kw_only=True):
     wave_blocks: int = 1
     footprint: Footprint = Footprint()
     """Of the launch: the least DRAM traffic from a cold cache."""
+    buffers: dict[int, Footprint] = {}
+    """The launch's footprint in each buffer that it touches, by the buffer's position among the arguments.
+
+    It comes from a sample of blocks, and never exceeds the span from the lowest address to the highest. It is 0 only
+    if no sampled block makes such an access."""
     wave_passes: float = 1
     """How often a block reads the average byte of a wave's footprint, in the buffers that it reads a few times."""
     shared_reach_bytes: int = 0

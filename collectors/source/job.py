@@ -8,6 +8,7 @@ import msgspec
 
 from perfscope.collectors.source.counts import Counts
 from perfscope.collectors.source.includes import SourceText, with_headers
+from perfscope.collectors.source.machine_code import MachineCode
 from perfscope.collectors.source.occupancy import Occupancy, Target
 from perfscope.core.candidate import Candidate, Params
 
@@ -65,6 +66,7 @@ class Resources(msgspec.Struct, frozen=True, kw_only=True):
     spill_load_bytes: int
     static_instructions: int
     tensor_form: TensorForm = "plain"
+    machine_code: MachineCode | None = None
 
 
 class Analysis(msgspec.Struct, frozen=True, kw_only=True, tag=True):

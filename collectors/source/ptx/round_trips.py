@@ -79,6 +79,10 @@ def _awaits_copies(instruction: Instruction) -> bool:
     return instruction.op == "cp" and ("wait_group" in instruction.modifiers or "wait_all" in instruction.modifiers)
 
 
+def _starts_copy(instruction: Instruction) -> bool:
+    return instruction.op == "cp" and bool(instruction.addresses)
+
+
 class LatencyHiding:
     """How much of a wait for global memory a warp fills with its own instructions, as prefetching kernels do.
 
@@ -94,7 +98,7 @@ class LatencyHiding:
     def exposed_share(self, group: list[Instruction], waits: float) -> float:
         """The share of a round trip that is not hidden, if the launch makes it ``waits`` times."""
         last = group[-1]
-        loops, one_pass = self._flow.block_of[last].loops, self._issued_in_one_pass(last)
+        one_pass = self._issued_in_one_pass(last)
 
         def issued_between(first: Instruction, second: Instruction) -> float:
             start, end = self._position[first], self._position[second]
@@ -102,19 +106,34 @@ class LatencyHiding:
             return gap if end > start else gap + one_pass
 
         if _awaits_copies(last):
-            nearby = loops[-1].instructions() if loops else self._order[: self._position[last]]
-            gaps = [
-                issued_between(instruction, last)
-                for instruction in nearby
-                if instruction.op == "cp" and instruction.addresses
-            ]
-            if not gaps:
+            copies = [earlier for earlier in self._order[: self._position[last]] if _starts_copy(earlier)]
+            if not copies:
                 return 0
-            groups_left_pending = (integer(last.sources[0]) or 0) if last.sources and loops else 0
-            filled = min(gaps) + groups_left_pending * one_pass
+            filled = issued_between(copies[-1], last)
         else:
             filled = min((issued_between(last, user) for user in self._users(last)), default=0)
         return 1 if filled < _HIDES_NOTHING * waits else max(0, 1 - filled / waits / _HIDES_ALL)
+
+    def copy_lead_steps(self, wait: Instruction) -> float | None:
+        """How many steps of its loop a copy has had to arrive in. None unless ``wait`` awaits the copies of a loop.
+
+        ``wait_group N`` leaves the last N committed groups pending, so it waits for the one before those.
+        """
+        loops = self._flow.block_of[wait].loops
+        body = list(loops[-1].instructions()) if loops and _awaits_copies(wait) else []
+        if not any(map(_starts_copy, body)):
+            return None
+        commits = [each for each in body if each.op == "cp" and "commit_group" in each.modifiers]
+        if "wait_all" in wait.modifiers or not commits:
+            commits, pending = list(filter(_starts_copy, body)), 0
+        else:
+            pending = (integer(wait.sources[0]) or 0) if wait.sources else 0
+        one_pass, at_wait = self._issued_in_one_pass(wait), self._issued_before[self._position[wait]]
+        if not one_pass:
+            return None
+        ages = sorted((at_wait - self._issued_before[self._position[commit]]) % one_pass for commit in commits)
+        whole_passes, nth_latest = divmod(pending, len(commits))
+        return (whole_passes + ages[nth_latest] / one_pass) * sum(map(_awaits_copies, body))
 
     def _issued_in_one_pass(self, instruction: Instruction) -> float:
         """What is issued in one trip around the loop of an instruction. Outside loops, at least the whole kernel."""

@@ -143,6 +143,10 @@ class LaunchTotals:
         }
         hiding = LatencyHiding(self._program, issue_slots)
         for group, waits in self._waits(shared=False):
+            if (lead_steps := hiding.copy_lead_steps(group[0])) is not None:
+                self.by_instruction[group[0]]["copy_waits"] += self.of_launch(waits)
+                self.by_instruction[group[0]]["copy_lead_steps"] += lead_steps * self.of_launch(waits)
+                continue
             if waits.any():
                 waits = waits * hiding.exposed_share(group, self.of_launch(waits))
             self.by_instruction[group[0]]["global_round_trips"] += self.of_launch(waits)
