@@ -28,7 +28,7 @@ def virtual_launch(program: CommandLine, gpu: Gpu, scratch: Path) -> CommandLine
 
 
 def virtual_variables(gpu: Gpu, scratch: Path, env: Mapping[str, str], *, strict: bool = False) -> dict[str, str]:
-    """The variables that `inject` reads. If ``strict``, a kernel that does not compile raises, as it would on a GPU."""
+    """The variables that `inject` reads. ``strict`` is for a candidate: a kernel that does not compile then raises."""
     settings = {
         "folder": str(scratch.absolute()),
         "started_ns": time.time_ns(),

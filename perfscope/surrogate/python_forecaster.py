@@ -19,7 +19,6 @@ from perfscope.surrogate.python_calls import CandidateCall, candidate_calls
 
 _MOST_LAUNCHES_NOTED = 200
 _MOST_EXAMPLES = 3
-_NO_GPU = "Python candidates are not read, since that needs a GPU from `perfscope gpus` or a specification."
 _NO_POWER = "The GPU's specification gives no power limit (tdp_w)."
 
 
@@ -34,8 +33,8 @@ class PythonForecaster:
     def forecast(self, candidates: Sequence[Candidate], evidence: SearchEvidence) -> Opinions:
         log_cost, spread = np.full(len(candidates), np.nan), np.full(len(candidates), np.nan)
         ours = {position: candidate for position, candidate in enumerate(candidates) if candidate.is_python}
-        if not ours or evidence.gpu is None:
-            return Opinions(log_cost, spread, absolute=True, warnings=[_NO_GPU] if ours else [])
+        if not ours or evidence.gpu is None:  # a search on a CPU, or on a card of which the search has warned
+            return Opinions(log_cost, spread, absolute=True)
         card = Forecaster.for_user(evidence.gpu)
         try:
             results = candidate_calls(list(ours.values()), evidence.reference, card, self._folders)

@@ -16,7 +16,7 @@ from secrets import token_hex
 import msgspec
 import zstandard
 
-from perfscope.collectors.virtual.calls.record import CallRecord
+from perfscope.collectors.virtual.calls.record import CallFailure, CallRecord, decode_call
 from perfscope.collectors.virtual.calls.request import CallRequest
 from perfscope.core.gpu import Gpu
 
@@ -34,12 +34,16 @@ class CallCache:
     def key(request: CallRequest, gpu: Gpu) -> str:
         return hashlib.sha256(_tools_digest() + msgspec.json.encode([request, gpu], order="sorted")).hexdigest()[:40]
 
-    def get(self, key: str) -> CallRecord | None:
+    def get(self, key: str) -> CallRecord | CallFailure | None:
         with suppress(OSError, zstandard.ZstdError, msgspec.DecodeError):
-            return msgspec.msgpack.decode(zstandard.decompress(self._path(key).read_bytes()), type=CallRecord)
+            stored: CallRecord | CallFailure = decode_call(zstandard.decompress(self._path(key).read_bytes()))
+            return stored
         return None
 
-    def put(self, key: str, record: CallRecord) -> None:
+    def put(self, key: str, record: CallRecord | CallFailure) -> None:
+        """A failure that is not the candidate's own is not kept: a package or a higher limit may mend it."""
+        if isinstance(record, CallFailure) and not record.is_certain:
+            return
         path = self._path(key)
         with suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -55,7 +59,9 @@ class CallCache:
 
 @cache
 def _tools_digest() -> bytes:
-    files = [path for path in sorted(Path(__file__).parents[1].rglob("*.*")) if "__pycache__" not in path.parts]
+    collectors = Path(__file__).parents[2]
+    found = sorted(path for package in ("virtual", "source") for path in (collectors / package).rglob("*.*"))
+    files = [path for path in found if "__pycache__" not in path.parts]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in files if path.is_file()))
     for package in ("torch", "triton"):
         with suppress(PackageNotFoundError):

@@ -18,13 +18,17 @@ SECONDS_VARIABLE, MEMORY_VARIABLE = "PERFSCOPE_CANDIDATE_SECONDS", "PERFSCOPE_CA
 MOST_WRITTEN_BYTES = 1 << 30
 _MOST_THREADS = 512
 _MOST_SETTING = 1e6
+_WALL_PER_SECOND = 20
+"""A busy machine may stretch a call this much before it is given up."""
+_LONGEST_GAP_S = 1
+"""Between two looks. A longer one means that the machine was suspended."""
 # Positions in /proc/PID/stat, after the command's name.
 _STATE, _CPU_TICKS, _RESIDENT_PAGES = 0, slice(11, 13), 21
 
 
 class CallLimits(msgspec.Struct, frozen=True):
     seconds: float = 60.0
-    """Time on a CPU or asleep. Waiting for a CPU does not count, so a busy machine fails no candidate."""
+    """Time on a CPU or asleep. Waiting for a CPU does not count, so that a busy machine fails no candidate."""
     memory_gb: float = 4.0
 
     @staticmethod
@@ -38,12 +42,14 @@ class UsageWatch:
 
     def __init__(self, group: int, limits: CallLimits) -> None:
         self._group, self._limits = group, limits
-        self._asleep_s, self._looked_at = 0.0, time.monotonic()
+        self._asleep_s, self._wall_s, self._looked_at = 0.0, 0.0, time.monotonic()
+        # By process, so that those that have ended still count.
         self._cpu_s: dict[Path, float] = {}
+        self._written_bytes: dict[Path, int] = {}
 
     def excess(self) -> str | None:
         """Which limit it has passed, if any."""
-        threads = resident_bytes = written_bytes = 0
+        threads = resident_bytes = 0
         is_working = False
         for process in self._processes():
             with suppress(OSError):  # it has just ended
@@ -54,19 +60,21 @@ class UsageWatch:
                 resident_bytes += pages * os.sysconf("SC_PAGE_SIZE")
                 ticks = sum(map(int, _status(process)[_CPU_TICKS]))
                 self._cpu_s[process] = ticks / os.sysconf("SC_CLK_TCK")
-                written_bytes += _written_bytes(process)
+                self._written_bytes[process] = _written_bytes(process)
         now = time.monotonic()
-        self._asleep_s += 0 if is_working else min(now - self._looked_at, 1)
+        elapsed_s = min(now - self._looked_at, _LONGEST_GAP_S)
+        self._wall_s += elapsed_s
+        self._asleep_s += 0 if is_working else elapsed_s
         self._looked_at = now
 
         limits = self._limits
         if resident_bytes > limits.memory_gb * 1e9:
             return f"it uses over {limits.memory_gb:g} GB of this machine's memory. {MEMORY_VARIABLE} sets that limit"
-        if sum(self._cpu_s.values()) + self._asleep_s > limits.seconds:
+        if max(sum(self._cpu_s.values()) + self._asleep_s, self._wall_s / _WALL_PER_SECOND) > limits.seconds:
             return f"it runs for over {limits.seconds:g} s here. {SECONDS_VARIABLE} sets that limit"
         if threads > _MOST_THREADS:
             return f"it starts over {_MOST_THREADS} threads and processes"
-        if written_bytes > MOST_WRITTEN_BYTES:
+        if sum(self._written_bytes.values()) > MOST_WRITTEN_BYTES:
             return f"it writes over {MOST_WRITTEN_BYTES >> 30} GB"
         return None
 

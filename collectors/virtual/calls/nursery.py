@@ -30,11 +30,13 @@ from perfscope.collectors.source.confinement import FIRST_WITH_MOVE, landlock_ve
 from perfscope.collectors.virtual.calls.jail import enter_jail, library_paths
 from perfscope.collectors.virtual.calls.limits import MOST_WRITTEN_BYTES, UsageWatch
 from perfscope.collectors.virtual.calls.orders import MOST_MESSAGE_BYTES, OUTPUT, Ending, Order
+from perfscope.collectors.virtual.calls.record import write_call
 
 _INJECT = Path(__file__).parents[1] / "inject"
 _PRELOADED = (
     *("torch", "torch._dynamo", "torch.utils.cpp_extension", "numpy.random"),
     *("triton", "triton.language.extra.cuda", "triton.language.extra.libdevice"),
+    *("triton.compiler.code_generator", "triton.experimental.gluon.language", "triton.tools.tensor_descriptor"),
 )
 _LOOK_EVERY_S = 0.03
 _DIE_WITH_PARENT, _ADOPT_ORPHANS = 1, 36
@@ -51,16 +53,19 @@ class _Call(NamedTuple):
 
 def main(control: socket.socket) -> None:
     _warm_up()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     _set_process_option(_ADOPT_ORPHANS, 1)
     calls: dict[socket.socket, _Call] = {}
     try:
         while True:
             ready, _, _ = select.select([control, *calls], [], [], _LOOK_EVERY_S if calls else None)
             for link, call in list(calls.items()):
-                is_cancelled = link in ready
-                if is_cancelled or (excess := call.watch.excess()) or _has_ended(call.pid):
+                if link in ready:
+                    _abandon(calls.pop(link))
+                    link.close()
+                elif (excess := call.watch.excess()) or _has_ended(call.pid):
                     with link, suppress(OSError):
-                        link.send(msgspec.json.encode(_end(calls.pop(link), "cancelled" if is_cancelled else excess)))
+                        link.send(msgspec.json.encode(_end(calls.pop(link), excess)))
             if control in ready:
                 message, descriptors, _, _ = socket.recv_fds(control, MOST_MESSAGE_BYTES, 1)
                 if not message:
@@ -68,8 +73,7 @@ def main(control: socket.socket) -> None:
                 calls[socket.socket(fileno=descriptors[0])] = _begin(msgspec.json.decode(message, type=Order))
     finally:
         for call in calls.values():
-            _end(call, None)
-            shutil.rmtree(call.folder, ignore_errors=True)
+            _abandon(call)
 
 
 def _warm_up() -> None:
@@ -112,6 +116,13 @@ def _end(call: _Call, excess: str | None) -> Ending:
         return Ending(status, excess, pipe.read() or None)
 
 
+def _abandon(call: _Call) -> None:
+    """No one waits for it any longer."""
+    _end(call, None)
+    with suppress(RecursionError):
+        shutil.rmtree(call.folder, ignore_errors=True)
+
+
 def _run(order: Order, jail_error: int) -> NoReturn:
     try:
         folder = Path(order.folder)
@@ -122,7 +133,7 @@ def _run(order: Order, jail_error: int) -> NoReturn:
             raise
         os.close(jail_error)
         runpy.run_path(str(_INJECT / "start.py"))
-        import_module("_perfscope_virtual.one_call").main(folder)
+        write_call(folder, import_module("_perfscope_virtual.one_call").main(folder))
     except BaseException:
         traceback.print_exc()
     finally:

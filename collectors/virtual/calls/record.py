@@ -1,18 +1,16 @@
 """What one call did. All of it was written by the candidate's process, so it is checked like any other input."""
 
-from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
-from perfscope.collectors.source.confinement import confined
-from perfscope.collectors.virtual.calls.jail import library_paths
 from perfscope.collectors.virtual.compiled_launches import RecordedKernel, read_compiled_launches
 from perfscope.collectors.virtual.journals import JournalContents, read_journals
 
-_REPORT = "call.json"
-_MOST_JOURNAL_BYTES = 64 << 20
+_RESULT = "result"
+_MOST_RESULT_BYTES = 64 << 20
+_MOST_LAUNCHES, _MOST_DISTINCT_LAUNCHES = 500_000, 20_000
 _MOST_REASON_CHARACTERS = 600
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
@@ -57,7 +55,7 @@ class CallTensors(msgspec.Struct, frozen=True, kw_only=True):
     """In order. What a CUDA graph replays is not among them."""
 
 
-class CallFailure(msgspec.Struct, frozen=True):
+class CallFailure(msgspec.Struct, frozen=True, tag=True):
     kind: Literal["compile", "runtime", "not modelled", "limit"]
     """The first two would happen on a real GPU too. The others only say that it cannot be read here."""
     reason: str
@@ -73,7 +71,7 @@ class CallFailure(msgspec.Struct, frozen=True):
         return f"{first.upper() if opens_with_word else first}{self.reason[1:].rstrip('.')}."
 
 
-class CallRecord(msgspec.Struct, frozen=True, kw_only=True):
+class CallRecord(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     journal: JournalContents
     """Of the call alone, without building the module, making the inputs, autotuning or a first call."""
     kernels: list[RecordedKernel]
@@ -81,21 +79,46 @@ class CallRecord(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class _Report(msgspec.Struct, frozen=True):
-    """What `inject.one_call` writes last."""
+    """What `inject.one_call` returns."""
 
     failure: CallFailure | None = None
     tensors: CallTensors = CallTensors()
 
 
-def read_call(folder: Path) -> CallRecord | CallFailure | None:
-    """From the scratch folder of a process that has ended. ``None`` if it ended before it could report.
+decode_call = msgspec.msgpack.Decoder(CallRecord | CallFailure).decode
 
-    A journal names files, so it is read by a thread that cannot open the user's.
-    """
+
+def write_call(folder: Path, report: dict[str, Any]) -> None:
+    """Runs in the candidate's process. A journal names files, and only there is it safe to open them."""
+    said = msgspec.convert(report, _Report)
+    journals = [journal for journal in read_journals(folder) if journal.launches] or [JournalContents()]
+    result: CallRecord | CallFailure
+    if said.failure:
+        result = said.failure
+    elif len(journals) > 1:
+        result = CallFailure("not modelled", "it uses the GPU from several processes")
+    else:
+        result = CallRecord(journal=journals[0], kernels=read_compiled_launches(folder), tensors=said.tensors)
+    (folder / _RESULT).write_bytes(msgspec.msgpack.encode(result))
+
+
+def read_call(folder: Path) -> CallRecord | CallFailure | None:
+    """From the scratch folder of a process that has ended. ``None`` if it ended before it could report."""
     try:
-        return confined(partial(_read, folder), [path for path in (folder, *library_paths()) if path.is_dir()])
-    except Exception as error:
+        with (folder / _RESULT).open("rb") as file:
+            data = file.read(_MOST_RESULT_BYTES + 1)
+        if len(data) > _MOST_RESULT_BYTES:
+            return CallFailure("limit", f"the record of its call takes over {_MOST_RESULT_BYTES >> 20} MB")
+        result: CallRecord | CallFailure = decode_call(data)
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, RecursionError) as error:
         return damaged(error)
+    if isinstance(result, CallFailure):
+        return CallFailure(result.kind, one_line(result.reason))
+    if len(result.journal.ran) > _MOST_LAUNCHES or len(set(result.journal.ran)) > _MOST_DISTINCT_LAUNCHES:
+        return CallFailure("limit", "its call has too many launches to forecast")
+    return result
 
 
 def damaged(error: Exception) -> CallFailure:
@@ -107,19 +130,3 @@ def one_line(text: str) -> str:
     """A candidate's own words, made fit to show."""
     printable = "".join(letter if letter.isprintable() else " " for letter in text[: 8 * _MOST_REASON_CHARACTERS])
     return " ".join(printable.split())[:_MOST_REASON_CHARACTERS]
-
-
-def _read(folder: Path) -> CallRecord | CallFailure | None:
-    if not (folder / _REPORT).exists():
-        return None
-    if sum(path.stat().st_size for path in folder.glob("*.json*")) > _MOST_JOURNAL_BYTES:
-        return CallFailure("limit", f"the record of its call takes over {_MOST_JOURNAL_BYTES >> 20} MB")
-    report = msgspec.json.decode((folder / _REPORT).read_bytes(), type=_Report)
-    if report.failure:
-        return CallFailure(report.failure.kind, one_line(report.failure.reason))
-    journals = [journal for journal in read_journals(folder) if journal.launches] or [JournalContents()]
-    if len(journals) > 1:
-        return CallFailure("not modelled", "it uses the GPU from several processes")
-    record = CallRecord(journal=journals[0], kernels=read_compiled_launches(folder), tensors=report.tensors)
-    # Decoding checks every type, and gives just what the cache will give.
-    return msgspec.msgpack.decode(msgspec.msgpack.encode(record), type=CallRecord)

@@ -65,8 +65,7 @@ class _Runner:
             if record := stored.get(key):
                 return record
             result = self._run(request, gpu, limits, confined, cancelled)
-            if isinstance(result, CallRecord):
-                stored.put(key, result)
+            stored.put(key, result)
             return result
 
         keys = [stored.key(request, gpu) for request in requests]

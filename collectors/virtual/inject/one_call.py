@@ -1,7 +1,6 @@
 """The script that a Python candidate stands for: load it, build it, call it once to set it up, and record a call.
 
-It reads ``request`` in its folder, and writes ``call.json`` beside the journal. `collectors.virtual.calls` has their
-types.
+It reads ``request`` in its folder. `collectors.virtual.calls` has the types of that and of the report.
 """
 
 from __future__ import annotations
@@ -38,7 +37,7 @@ class _Failed(Exception):
         self.kind, self.reason = kind, reason
 
 
-def main(folder: Path) -> None:
+def main(folder: Path) -> dict[str, Any]:
     request = json.loads((folder / "request").read_text(encoding="utf-8"))
     report: dict[str, Any]
     try:
@@ -46,8 +45,7 @@ def main(folder: Path) -> None:
     except _Failed as failed:
         report = {"failure": {"kind": failed.kind, "reason": failed.reason.encode(errors="replace").decode()}}
     journal.end()
-    (folder / "call.json").write_text(json.dumps(report), encoding="utf-8")
-    os._exit(0)
+    return report
 
 
 def _record(request: dict[str, Any], sources: Path) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 A script builds its model on the CPU and then moves it to the GPU, which needs no values. Memory that was allocated
 and never written takes no room, so a model of any size fits. One that stays on the CPU gets its weights on first use.
+In a candidate, whose values no one needs, every large tensor waits.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from torch import Generator
 from .. import internals
 from ..blocks import CPU, META, block_of, host_block, tensors_in, view_of
 from ..call import OperatorCall
+from ..journal import SETTINGS
 from . import values
 
 _MIN_DEFERRED_ELEMENTS = 1 << 16
@@ -85,7 +87,7 @@ def truncated_normal(original: Any, tensor: Any, mean: float, std: float, a: flo
 def _can_wait(call: OperatorCall, blocks: list[Any]) -> bool:
     if call.name in _FACTORIES:
         size = torch.Size(call.args[0]).numel()
-        return size >= _MIN_DEFERRED_ELEMENTS and not call.schema.written and _building_a_model()
+        return size >= _MIN_DEFERRED_ELEMENTS and not call.schema.written and (SETTINGS["strict"] or _building_a_model())
     if not call.tensors or not is_pending(call.tensors[0]):
         return False
     if any(tensor.numel() >= _MIN_DEFERRED_ELEMENTS and not is_pending(tensor) for tensor in call.tensors):
