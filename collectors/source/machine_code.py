@@ -16,7 +16,10 @@ from perfscope.collectors.source.compiled import Compiled
 _FIRST_CAPABILITY = 70
 _INSTRUCTION_BYTES = 16
 _LOAD_GLOBAL, _LOAD_LOCAL, _LOAD_SHARED, _LOAD_MATRIX = 0x181, 0x183, 0x184, 0x03B
-_STORE_GLOBAL, _STORE_LOCAL, _STORE_SHARED, _COPY, _BRANCH = 0x186, 0x187, 0x188, 0x1AE, 0x147
+_STORE_GLOBAL, _STORE_LOCAL, _STORE_SHARED, _COPY = 0x186, 0x187, 0x188, 0x1AE
+_BRANCH, _EXIT = 0x147, 0x14D
+_ALWAYS = 7
+"""The guard of an instruction that has none."""
 _LOCAL = (_LOAD_LOCAL, _STORE_LOCAL)
 _OTHER_ACCESSES = (_LOAD_GLOBAL, _LOAD_SHARED, _LOAD_MATRIX, _STORE_GLOBAL, _STORE_SHARED, _COPY)
 _WORDS_BY_SIZE_CODE = {5: 2, 6: 4}
@@ -52,6 +55,7 @@ class MachineCode(msgspec.Struct, frozen=True, kw_only=True):
 
 class _Operation(NamedTuple):
     code: int
+    is_guarded: bool
     words: int
     stall_cycles: int
     signals: int
@@ -101,6 +105,7 @@ def _decode(instruction: int, capability: int) -> _Operation:
             jump_words = jump_words << 8 | field(16, 8)
     return _Operation(
         code=code,
+        is_guarded=field(12, 4) != _ALWAYS,
         words=_WORDS_BY_SIZE_CODE.get(field(73, 3), 1),
         stall_cycles=field(105, 4),
         signals=field(110, 3),
@@ -110,8 +115,13 @@ def _decode(instruction: int, capability: int) -> _Operation:
 
 
 def _loop_depths(operations: Sequence[_Operation]) -> Iterator[int]:
-    """A loop runs from the target of a backward branch to the last such branch."""
-    end_by_start = {at + 1 + operation.jump: at for at, operation in enumerate(operations) if operation.jump < -1}
+    """A loop runs from the target of a backward branch to the last such branch.
+
+    Rare paths are placed after the kernel's exit, and their branches back over it are no loops.
+    """
+    exits = [at for at, operation in enumerate(operations) if operation.code == _EXIT and not operation.is_guarded]
+    backward = ((at + 1 + operation.jump, at) for at, operation in enumerate(operations) if operation.jump < -1)
+    end_by_start = {start: end for start, end in backward if not any(start < at < end for at in exits)}
     for at in range(len(operations)):
         yield sum(start <= at <= end for start, end in end_by_start.items())
 

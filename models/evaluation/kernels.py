@@ -5,7 +5,7 @@ The model's form was developed with all of these kernels in view, whatever a row
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
 from typing import NamedTuple
@@ -68,27 +68,36 @@ def analysed(cases: Sequence[Case]) -> list[Analysed]:
     return done
 
 
-def fit(rows: Sequence[Analysed]) -> KernelConstants:
-    """The margin covers 90% of the errors on families that the other constants were fitted without."""
+def fit(rows: Sequence[Analysed], start: KernelConstants = FITTED) -> KernelConstants:
+    """The margin covers 90% of the errors on families that the constants of `_PRIOR` were fitted without.
+
+    The other constants stay as they are in ``start``.
+    """
     folds = list(_folds(rows))
-    errors = np.abs(np.concatenate([_log_errors(family, _fit_times(others)) for family, others in folds]))
+    errors = np.abs(np.concatenate([_log_errors(family, _fit_times(others, start)) for family, others in folds]))
     weights = _weights([row for family, _ in folds for row in family])
     margin = np.quantile(errors, _COVERAGE, weights=weights, method="inverted_cdf")
-    return replace(_fit_times(rows), log_margin=float(margin))
+    return replace(_fit_times(rows, start), log_margin=float(margin))
 
 
-def _fit_times(rows: Sequence[Analysed]) -> KernelConstants:
-    """Robust least squares on the logarithm of time, near `_PRIOR`."""
+def _fit_times(rows: Sequence[Analysed], start: KernelConstants) -> KernelConstants:
     weights = np.sqrt(_weights(rows))
+    return fit_near(_PRIOR, start, lambda constants: weights * _log_errors(rows, constants))
+
+
+def fit_near(
+    prior: Mapping[str, float], start: KernelConstants, log_errors: Callable[[KernelConstants], Floats]
+) -> KernelConstants:
+    """``start``, with the constants that ``prior`` names fitted near its values, by robust least squares."""
 
     def constants(logs: Floats) -> KernelConstants:
-        values = {name: value * math.exp(log) for (name, value), log in zip(_PRIOR.items(), logs, strict=True)}
-        return KernelConstants(**values, log_margin=0)
+        values = {name: value * math.exp(log) for (name, value), log in zip(prior.items(), logs, strict=True)}
+        return replace(start, **values)
 
     def residuals(logs: Floats) -> Floats:
-        return np.append(weights * _log_errors(rows, constants(logs)), _PRIOR_WEIGHT * logs)
+        return np.append(log_errors(constants(logs)), _PRIOR_WEIGHT * logs)
 
-    return constants(least_squares(residuals, np.zeros(len(_PRIOR)), loss="soft_l1", f_scale=0.2, bounds=(-1, 1.5)).x)
+    return constants(least_squares(residuals, np.zeros(len(prior)), loss="soft_l1", f_scale=0.2, bounds=(-1, 1.5)).x)
 
 
 def _log_errors(rows: Sequence[Analysed], constants: KernelConstants) -> Floats:

@@ -43,6 +43,8 @@ class Machine:
     """The latency of a hit."""
     l2_sectors_per_cycle: float
     """Of the whole chip."""
+    has_partitioned_l2: bool
+    """Each half of the chip keeps its own copy of what its SMs read."""
     dram_bytes_per_s: float
     """What a kernel that only reads can reach."""
 
@@ -72,6 +74,7 @@ class Machine:
             l2_bytes=l2_bytes,
             l2_cycles=_LARGE_L2_CYCLES if l2_bytes >= _LARGE_L2_BYTES else _SMALL_L2_CYCLES,
             l2_sectors_per_cycle=max(l2_width, _LEAST_L2_OVER_DRAM * gpu.dram_bytes_per_s / rated_hz) / SECTOR,
+            has_partitioned_l2=wide and capability >= 80,
             dram_bytes_per_s=_DRAM_SHARE * gpu.dram_bytes_per_s,
         )
 

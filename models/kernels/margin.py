@@ -1,7 +1,7 @@
 """How far a forecast from source may be off.
 
 Each figure here is the logarithm of a factor, and adds to the fitted margin as independent errors do. They are
-judgements: no published times cover these cases.
+judgements, and no published times cover most of these cases.
 """
 
 import math
@@ -12,7 +12,7 @@ from perfscope.models.kernels.machine import Machine
 from perfscope.models.kernels.timing import LAUNCH_S, Timing
 
 _CHECKED_CAPABILITIES = (70, 75, 80, 86, 89, 90)
-_OTHER_ARCHITECTURE, _COMPILED_FOR_OTHER_ARCHITECTURE, _TENSOR = 0.25, 0.15, 0.25
+_OTHER_ARCHITECTURE, _COMPILED_FOR_OTHER_ARCHITECTURE, _BULK_COPIES = 0.25, 0.15, 0.25
 _SPILLS, _ATOMICS, _LAUNCH, _THROTTLED = 0.5, 0.6, 0.7, 0.7
 """Each of these is scaled by how much of the kernel it concerns."""
 _LOW_DOUBT = 0.1
@@ -45,7 +45,7 @@ def log_margin(
         constants.log_margin * (1 - _STREAMING * streaming_share**3),
         0 if machine.target.capability in _CHECKED_CAPABILITIES else _OTHER_ARCHITECTURE,
         0 if analysis.native else _COMPILED_FOR_OTHER_ARCHITECTURE,
-        _TENSOR if work.tensor_instructions else 0,
+        _BULK_COPIES if work.bulk_load_sectors else 0,
         _SPILLS * math.sqrt(spills / memory_instructions),
         _ATOMICS * math.sqrt(atomic_share),
         _LAUNCH * LAUNCH_S / timing.time_s,

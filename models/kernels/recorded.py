@@ -62,7 +62,7 @@ def best_choices(
         pairs = zip(kernel.choices, results, strict=True)
         choices = [TimedKernel(kernel.rows, launch, one) for launch, one in pairs if isinstance(one, KernelForecast)]
         if choices:
-            timed.append(min(choices, key=_preference))
+            timed.append(min(choices, key=lambda choice: choice.forecast.time_s.value))
         else:
             failures = [result for result in results if isinstance(result, AnalysisFailure)]
             refused.append((kernel, min(failures, key=lambda failure: failure.kind == "infeasible")))
@@ -84,11 +84,6 @@ def _analysed(
         results, rest = iter([]), AnalysisFailure("unavailable", str(error))
     for kernel in ordered:
         yield kernel, [next(results, rest) for _ in kernel.choices]
-
-
-def _preference(kernel: TimedKernel) -> tuple[bool, float]:
-    """Spills are forecast too fast, so a configuration that has them wins only if all do."""
-    return bool(kernel.forecast.analysis.resources.spill_store_bytes), kernel.forecast.time_s.value
 
 
 def with_work(run: Run, kernels: Sequence[TimedKernel]) -> Run:

@@ -6,11 +6,13 @@
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from perfscope.collectors.source.counts import Counts
 from perfscope.collectors.source.job import Analysis
 from perfscope.models.kernels.constants import FITTED, KernelConstants
 from perfscope.models.kernels.machine import DRAM_S, L1_CYCLES, SCHEDULERS, SECTOR, Machine
+from perfscope.models.kernels.scheduled import Scheduled, scheduled_of
 from perfscope.models.kernels.traffic import Traffic, traffic_of
 
 LAUNCH_S = 2e-6
@@ -18,8 +20,6 @@ _ON_THE_ALU = 0.75
 """Of integer instructions. The rest are multiply-adds, which run on the FP32 pipe."""
 _DEPENDENT_CYCLES, _BRANCH_CYCLES, _BARRIER_CYCLES = 4, 8, 30
 """What a warp waits for a result, and what a branch and a barrier add."""
-_MOST_IN_FLIGHT, _LEAST_IN_FLIGHT = 32, 4
-_OVERHEAD_REGISTERS, _REGISTERS_PER_LOAD = 12, 2
 _FEW_REGISTERS = 32
 """A thread with no more than these waits in full for each result."""
 _IDLE_SMS_RATIO = 1.5
@@ -55,16 +55,17 @@ def timing_of(
     analysis: Analysis, machine: Machine, clock_hz: float, constants: KernelConstants = FITTED, *, warm: bool = False
 ) -> Timing:
     counts, sms, blocks_per_wave = analysis.counts, machine.target.sm_count, analysis.occupancy.blocks_per_sm
-    traffic = traffic_of(analysis, machine, warm=warm)
-    cycles = _busy_cycles(analysis, machine, traffic, clock_hz)
-    round_trip = _round_trip_cycles(analysis, machine, traffic, clock_hz)
-    block = _average_block(analysis, cycles, traffic, sms, round_trip, constants)
+    scheduled = scheduled_of(analysis)
+    traffic = traffic_of(analysis, machine, scheduled, warm=warm)
+    cycles = _busy_cycles(analysis, machine, scheduled, traffic, clock_hz, constants)
+    latency = _latency(counts, machine, scheduled, traffic, clock_hz, constants)
+    block = _average_block(analysis, cycles, scheduled, traffic.l2_sectors, sms, latency, constants)
 
     blocks_on_fullest_sm = math.ceil(counts.blocks / sms)
     full_waves, in_last_wave = divmod(blocks_on_fullest_sm, blocks_per_wave)
     all_waves = full_waves * block.wave_cycles(blocks_per_wave) + block.wave_cycles(in_last_wave)
     longest_block = counts.imbalance * block.wave_cycles(1)
-    longest_warp = counts.longest_warp_round_trips * round_trip + counts.longest_warp_instructions
+    longest_warp = counts.longest_warp_round_trips * latency.global_cycles + counts.longest_warp_instructions
     sm_cycles = max(all_waves, longest_block, longest_warp)
     chip_cycles = max(cycles[unit] for unit in ("l2", "dram", "atomics", "blocks"))
     time_s = LAUNCH_S + _overlapped(_CHIP_OVERLAP, sm_cycles, chip_cycles) / clock_hz
@@ -88,6 +89,14 @@ def _bound(time_s: float, busy_s: dict[str, float], leaves_sms_idle: bool) -> st
     if busy_s[busiest] >= _LIMITING_SHARE * (time_s - LAUNCH_S):
         return busiest
     return "idle SMs" if leaves_sms_idle else "latency"
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Latency:
+    """Of one wait for memory."""
+
+    global_cycles: float
+    local_cycles: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,36 +126,50 @@ class _AverageBlock:
 def _average_block(
     analysis: Analysis,
     cycles: dict[str, float],
-    traffic: Traffic,
+    scheduled: Scheduled,
+    l2_sectors: float,
     sms: int,
-    round_trip: float,
+    latency: _Latency,
     constants: KernelConstants,
 ) -> _AverageBlock:
-    """``cycles`` are each unit's busy cycles in an SM, and ``round_trip`` those of one wait for global memory."""
+    """``cycles`` are each unit's busy cycles in an SM."""
     counts, warps = analysis.counts, analysis.occupancy.warps_per_block
     warps_share_of_sm = sms / counts.warps
-    l2_port = traffic.l2_sectors / sms / _SM_SECTORS_PER_CYCLE
+    l2_port = l2_sectors / sms / _SM_SECTORS_PER_CYCLE
     sm_busy = _overlapped(constants.overlap, max(cycles[unit] for unit in ARITHMETIC), max(cycles["l1"], l2_port))
+    busy_cycles = sm_busy * warps_share_of_sm
+
+    # However idle the SM is, a warp goes no faster than the assembler scheduled it.
+    scheduled_cycles = (scheduled.loop_issue_cycles + counts.total.shared_round_trips * L1_CYCLES) / counts.warps
+    within_sm = max(_waits_within_sm(analysis, cycles, warps_share_of_sm), scheduled_cycles - busy_cycles)
+    for_local_memory = scheduled.local_round_trips / counts.warps * latency.local_cycles
 
     # A wait for global memory that ends at a barrier stalls the whole block. Any other holds up only its own warp.
-    round_trips, barriers = _round_trips_per_warp(analysis), counts.total.barriers / counts.warps
+    round_trips, barriers = scheduled.global_round_trips / counts.warps, counts.total.barriers / counts.warps
     stalling_trips, own_trips = min(round_trips, barriers), max(round_trips - barriers, 0)
-    turnover = constants.turnover_cycles + constants.warp_start_cycles * warps
-    return _AverageBlock(
+    block = _AverageBlock(
         warps=warps,
-        busy_cycles=sm_busy * warps_share_of_sm,
-        waiting_cycles=_waits_within_sm(analysis, cycles, warps_share_of_sm) + own_trips * round_trip,
-        stalled_cycles=stalling_trips * round_trip + barriers * _BARRIER_CYCLES + turnover,
+        busy_cycles=busy_cycles,
+        waiting_cycles=within_sm + for_local_memory + own_trips * latency.global_cycles,
+        stalled_cycles=stalling_trips * latency.global_cycles + barriers * _BARRIER_CYCLES,
         overlap=constants.overlap,
     )
+    for_copies = _waits_for_copies(counts, block.wave_cycles(1), latency.global_cycles)
+    turnover = constants.turnover_cycles + constants.warp_start_cycles * warps
+    return replace(block, stalled_cycles=block.stalled_cycles + for_copies + turnover)
 
 
-def _round_trips_per_warp(analysis: Analysis) -> float:
-    """Loads in flight need registers, so a thread with few makes more trips than its PTX shows."""
-    work = analysis.counts.total
-    wanted_in_flight = min(work.global_load_requests / max(work.global_round_trips, 1), _MOST_IN_FLIGHT)
-    room_in_flight = max((analysis.resources.registers - _OVERHEAD_REGISTERS) / _REGISTERS_PER_LOAD, _LEAST_IN_FLIGHT)
-    return work.global_round_trips / analysis.counts.warps * max(wanted_in_flight / room_in_flight, 1)
+def _waits_for_copies(counts: Counts, working_cycles: float, round_trip: float) -> float:
+    """The cycles that a block waits for asynchronous copies, if it takes ``working_cycles`` without those waits.
+
+    A copy has the steps of its lead to arrive in. What is left of its round trip is shared among the waits that come
+    while it is under way.
+    """
+    waits = counts.total.copy_waits / counts.warps
+    if not waits:
+        return 0
+    lead_steps = counts.total.copy_lead_steps / counts.total.copy_waits
+    return max(waits * round_trip - lead_steps * working_cycles, 0) / (1 + math.floor(lead_steps))
 
 
 def _waits_within_sm(analysis: Analysis, cycles: dict[str, float], warps_share_of_sm: float) -> float:
@@ -176,11 +199,22 @@ def tensor_cycles(analysis: Analysis, machine: Machine) -> float:
     return sum(flops / machine.tensor_flops_per_cycle(dtype, form) for dtype, flops in by_type.items())
 
 
-def _busy_cycles(analysis: Analysis, machine: Machine, traffic: Traffic, clock_hz: float) -> dict[str, float]:
+def _busy_cycles(
+    analysis: Analysis,
+    machine: Machine,
+    scheduled: Scheduled,
+    traffic: Traffic,
+    clock_hz: float,
+    constants: KernelConstants,
+) -> dict[str, float]:
     """The cycles that each unit would need alone, with the work spread evenly over the SMs."""
     counts, work, spills = analysis.counts, analysis.counts.total, traffic.spill_requests
     tensor = tensor_cycles(analysis, machine)
-    wavefronts = work.l1_wavefronts + work.shared_wavefronts + work.shuffles + spills
+    through_l1 = 1 - work.bulk_load_sectors / max(work.global_load_sectors, 1)
+    lookups = constants.lookup_cycles * (through_l1 * work.global_load_lines + work.global_store_lines)
+    for_global = max(work.l1_wavefronts, lookups) + constants.fill_cycles * traffic.l1_filled_lines
+    for_spills = scheduled.spill_loaded_words + scheduled.spill_stored_words
+    wavefronts = for_global + for_spills + work.shared_wavefronts + work.shuffles
     fp64_share = _PIPE_SHARE if machine.fp64_rate > 0.5 else _NARROW_FP64_SHARE
     summed_over_sms = {
         "issue": (work.instructions + spills) / SCHEDULERS,
@@ -194,19 +228,38 @@ def _busy_cycles(analysis: Analysis, machine: Machine, traffic: Traffic, clock_h
     }
     return {
         **{unit: cycles / machine.target.sm_count for unit, cycles in summed_over_sms.items()},
-        "l2": traffic.l2_cost_sectors / machine.l2_sectors_per_cycle,
+        "l2": _l2_cycles(machine, traffic, constants),
         "dram": traffic.dram_cost_bytes / machine.dram_bytes_per_s * clock_hz,
         "atomics": counts.hottest_atomic * _ATOMIC_CYCLES,
         "blocks": counts.blocks * _CYCLES_PER_BLOCK,
     }
 
 
-def _round_trip_cycles(analysis: Analysis, machine: Machine, traffic: Traffic, clock_hz: float) -> float:
-    """A wait lasts as long as its slowest sector."""
-    trips = max(analysis.counts.total.global_round_trips, 1)
-    share_to_l2 = min(traffic.l2_read_sectors / trips, 1)
-    share_to_dram = min(traffic.dram_read_bytes / SECTOR / trips, 1)
-    return L1_CYCLES + share_to_l2 * (machine.l2_cycles - L1_CYCLES) + share_to_dram * DRAM_S * clock_hz
+def _l2_cycles(machine: Machine, traffic: Traffic, constants: KernelConstants) -> float:
+    """What several SMs read from a partitioned L2 crosses the narrow link between the partitions only once."""
+    shared_sectors = traffic.l2_shared_sectors if machine.has_partitioned_l2 else 0
+    shared_per_cycle = machine.target.sm_count * constants.shared_read_bytes / SECTOR
+    return (traffic.l2_cost_sectors - shared_sectors) / machine.l2_sectors_per_cycle + shared_sectors / shared_per_cycle
+
+
+def _latency(
+    counts: Counts,
+    machine: Machine,
+    scheduled: Scheduled,
+    traffic: Traffic,
+    clock_hz: float,
+    constants: KernelConstants,
+) -> _Latency:
+    """A wait for global memory lasts as long as its slowest sector."""
+    waits = max(scheduled.global_round_trips + counts.total.copy_waits, 1)
+    share_to_l2 = min(traffic.l2_read_sectors / waits, 1)
+    share_to_dram = min(traffic.dram_read_bytes / SECTOR / waits, 1)
+    l2_adds, dram_adds = machine.l2_cycles - L1_CYCLES, DRAM_S * clock_hz
+    local_misses = traffic.local_missing_l1 * l2_adds + traffic.local_missing_l2 * dram_adds
+    return _Latency(
+        global_cycles=L1_CYCLES + share_to_l2 * l2_adds + share_to_dram * dram_adds,
+        local_cycles=L1_CYCLES + constants.local_queueing * local_misses,
+    )
 
 
 def _with_waits_hidden(exponent: float, all_busy: float, one_busy: float, waiting: float) -> float:
