@@ -68,7 +68,15 @@ def analyse_compiled(job: Job, compiled: Compiled) -> Analysis:
     shared_bytes = compiled.shared_bytes + launch.shared_bytes
     occupancy = occupancy_of(target, math.prod(launch.block), compiled.registers, shared_bytes)
     wave_blocks = occupancy.blocks_per_sm * target.sm_count
-    counts = emulate(compiled.ptx, compiled.entry, launch.grid, launch.block, launch.args, wave_blocks=wave_blocks)
+    counts = emulate(
+        compiled.ptx,
+        compiled.entry,
+        launch.grid,
+        launch.block,
+        launch.args,
+        cluster=launch.cluster,
+        wave_blocks=wave_blocks,
+    )
     body = compiled.ptx.partition(f".entry {compiled.entry}")[2].partition(".entry ")[0]
     resources = Resources(
         architecture=compiled.architecture,
@@ -111,7 +119,9 @@ def _compiled(encoded: bytes, kernel: str | None, capability: int) -> Compiled:
 
 
 def _tensor_form(ptx: str) -> TensorForm:
-    return "warp group" if "wgmma.mma_async" in ptx else "16-bit sums" if _HALF_SUMS.search(ptx) else "plain"
+    if "wgmma.mma_async" in ptx or "tcgen05.mma" in ptx:
+        return "warp group"
+    return "16-bit sums" if _HALF_SUMS.search(ptx) else "plain"
 
 
 def _check_bounds(launch: KernelLaunch, compiled: Compiled) -> None:

@@ -10,10 +10,12 @@ from perfscope.collectors.source.counts import Counts
 from perfscope.collectors.source.includes import SourceText, with_headers
 from perfscope.collectors.source.machine_code import MachineCode
 from perfscope.collectors.source.occupancy import Occupancy, Target
+from perfscope.collectors.source.structure import Structure
+from perfscope.collectors.source.tensor_map import TensorMap
 from perfscope.core.candidate import Candidate, Params
 
 TensorForm = Literal["plain", "16-bit sums", "warp group"]
-"""The kind of matrix instruction, on which the tensor cores' rate depends."""
+"""The kind of matrix instruction, on which the tensor cores' rate depends. ``tcgen05`` counts as "warp group"."""
 _FILE_NAMES = {"cuda": "kernel.cu", "ptx": "kernel.ptx"}
 
 
@@ -24,8 +26,10 @@ class KernelLaunch(msgspec.Struct, frozen=True, kw_only=True):
     params: Params = {}
     grid: tuple[int, ...]
     block: tuple[int, ...]
+    cluster: tuple[int, ...] | None = None
+    """Its blocks along each axis, where the launch gives them and the kernel does not."""
     shared_bytes: int = 0
-    args: tuple[int | float | Literal["ptr"], ...] = ()
+    args: tuple[int | float | Literal["ptr"] | TensorMap | Structure, ...] = ()
 
     @property
     def sides(self) -> tuple[int, ...]:

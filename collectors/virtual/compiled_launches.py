@@ -1,4 +1,6 @@
-"""The launches in a recording that come with their code. `inject.custom_kernels.triton_kernels` writes them."""
+"""The launches in a recording that come with their code. The virtual GPU writes them for Triton and for CUDA
+extensions.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,6 +13,8 @@ import msgspec
 
 from perfscope.collectors.source.includes import SourceText
 from perfscope.collectors.source.job import KernelLaunch
+from perfscope.collectors.source.structure import Structure
+from perfscope.collectors.source.tensor_map import TensorMap
 from perfscope.collectors.virtual.journals import STEP, read_journals
 
 
@@ -24,7 +28,7 @@ class RecordedKernel:
 
 
 def read_compiled_launches(folder: Path) -> list[RecordedKernel]:
-    if not (folder / "triton").is_dir():
+    if not any((folder / name).is_dir() for name in ("triton", "extensions")):
         return []
     entries = (journal.descriptions[n] for journal in read_journals(folder) for n in journal.ran if n != STEP)
     # The same launch is described again in each module and phase.
@@ -41,13 +45,18 @@ def read_compiled_launches(folder: Path) -> list[RecordedKernel]:
 
 
 def _launch(entry: dict[str, Any], sources: dict[str, SourceText]) -> KernelLaunch:
-    path = entry["ptx"]
+    path = entry.get("ptx") or entry["cuda"]
     if path not in sources:
-        sources[path] = SourceText(Path(path).read_text(encoding="utf-8"), "kernel.ptx")
+        text = Path(path).read_text(encoding="utf-8")
+        sources[path] = SourceText(text, "kernel.ptx") if "ptx" in entry else msgspec.json.decode(text, type=SourceText)
     return KernelLaunch(
         source=sources[path],
+        kernel=entry.get("kernel"),
         grid=tuple(entry["grid"]),
-        block=(entry["threads"],),
+        block=tuple(entry.get("block") or [entry["threads"]]),
         shared_bytes=entry["shared_bytes"],
-        args=tuple(entry["args"]),
+        cluster=entry.get("cluster") and tuple(entry["cluster"]),
+        args=tuple(
+            msgspec.convert(arg, TensorMap | Structure) if isinstance(arg, dict) else arg for arg in entry["args"]
+        ),
     )

@@ -2,7 +2,9 @@
 
 import pytest
 
-from tests.ptx.support import P, launch, line_of, per_warp
+from perfscope.collectors.source.counts import Footprint
+from perfscope.collectors.source.ptx import emulate
+from tests.ptx.support import P, kernel_of, launch, line_of, per_warp
 
 LOADS = "global_load_requests", "global_load_sectors"
 STORES = "global_store_requests", "global_store_sectors"
@@ -205,3 +207,10 @@ def test_other_architectures_give_the_same_counts(capability):
         names = (*LOADS, *STORES, *SHARED, "flops")
         assert (per_warp(theirs, *names), theirs.doubts) == (per_warp(ours, *names), ()), case
         assert theirs.footprint == ours.footprint
+
+
+def test_each_buffer_has_its_own_footprint():
+    body = "mul.wide.u32 %rd1, %r0, 4; add.u64 %rd2, %rd0, %rd1; ld.global.f32 %f0, [%rd2];"
+    body += "@%p0 st.global.f32 [%rd2], %f0;"
+    counts = emulate(kernel_of("setp.lt.u32 %p0, %r0, 64;" + body), None, (1,), (256,), (P,))
+    assert counts.buffers == {0: Footprint(read_bytes=1024, written_bytes=256)}

@@ -86,8 +86,9 @@ def test_abstains(case, reason):
     ("body", "reason"),
     [
         ("again: bra again;", "never ends"),
-        ("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%r0], [%rd0], 256, [%r0];", "TMA"),
-        ("barrier.cluster.arrive;", "clusters"),
+        ("cp.async.bulk.tensor.3d.shared::cluster.global.im2col [%r0], [%rd0, {0, 0, 0}], [%r0], {0};", "im2col"),
+        ("cp.async.bulk.tensor.1d.global.shared::cta [%rd0, {%r0}], [%r0];", "no barrier's expected bytes"),
+        ("ld.global.u32 %r1, [%rd0]; tcgen05.mma.kind::f16 [%r0], %rd0, %rd0, %r1, 0;", "shape of a tcgen05"),
         ("setp.eq.u32 %p1, %r0, 0; @%p1 bra b; a: add.u32 %r0, %r0, 1; b: @%p1 bra a;", "middle of a loop"),
     ],
 )

@@ -1,7 +1,7 @@
 """The memory requests that an instruction makes: their kind, state space, address and width.
 
 Most instructions make one. ``cp.async`` makes a load and a store, and a ``wmma`` load or store makes one for each
-part of its fragment.
+part of its fragment. A copy by TMA makes one, for its side in global memory, whose size `bulk_copies` finds.
 """
 
 import re
@@ -22,6 +22,8 @@ _KINDS: dict[str, AccessKind] = {
     "red": "atomic",
 }
 _TILE_ROWS, LANES_PER_TILE_ROW = 8, 4
+_BULK_UNIT_BYTES = 32
+"""TMA works a sector at a time."""
 
 
 class Tile(NamedTuple):
@@ -31,6 +33,15 @@ class Tile(NamedTuple):
     stride: str
     """The operand that holds the number of elements from one row to the next."""
     element_bits: int
+
+
+class BulkOperands(NamedTuple):
+    """The operands that say what a copy by TMA moves. It has a size, or else its address is that of a tensor map."""
+
+    size: str | None
+    coordinates: tuple[str, ...]
+    receivers: str | None
+    """Of a multicast: a mask of the cluster's blocks."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +63,7 @@ class MemoryAccess:
     tile: Tile | None = None
     requests: float = 1
     """How many machine instructions it counts as: under 1 where several accesses share one."""
+    bulk: BulkOperands | None = None
 
     @property
     def may_be_global(self) -> bool:
@@ -59,13 +71,26 @@ class MemoryAccess:
 
     def operands(self) -> list[str]:
         """All that decides its addresses and its lanes."""
-        return [name for name in (self.base, self.condition, self.tile.stride if self.tile else None) if name]
+        names = [self.base, self.condition, self.tile.stride if self.tile else None]
+        if self.bulk:
+            names += [self.bulk.size, self.bulk.receivers, *self.bulk.coordinates]
+        return [name for name in names if name]
+
+    @property
+    def position(self) -> tuple[str, ...]:
+        """The operands that say where it goes."""
+        return (self.base, *(self.bulk.coordinates if self.bulk else ()))
 
 
 def space_of(instruction: Instruction) -> str | None:
     """The state space that an instruction names, or None if its address is generic."""
     spaces = (modifier.partition("::")[0] for modifier in instruction.modifiers)
     return next((space for space in spaces if space in ("global", "shared", "local", "const")), None)
+
+
+def expects_bytes(instruction: Instruction) -> bool:
+    """Whether it tells a barrier how many bytes asynchronous copies will bring."""
+    return instruction.op == "mbarrier" and "expect_tx" in instruction.modifiers
 
 
 def matrix_shape(instruction: Instruction) -> tuple[int, int, int]:
@@ -98,12 +123,9 @@ def accesses_of(instruction: Instruction) -> Iterator[MemoryAccess]:
             offset,
             width=max(elements * bits_of(instruction.type) // 8, 1),
         )
-    elif (
-        instruction.op == "cp"
-        and len(instruction.addresses) == 2
-        and instruction.sources
-        and "bulk" not in instruction.modifiers
-    ):
+    elif instruction.op == "cp" and "bulk" in instruction.modifiers:
+        yield from _bulk_copy(instruction)
+    elif instruction.op == "cp" and len(instruction.addresses) == 2 and instruction.sources:
         yield from _async_copy(instruction)
     elif instruction.op == "wmma":
         yield from _fragment(instruction)
@@ -118,6 +140,25 @@ def _async_copy(instruction: Instruction) -> Iterator[MemoryAccess]:
     width = integer(size) or 16
     yield MemoryAccess(instruction, "load", "global", *source, width, condition=optional[0] if optional else None)
     yield MemoryAccess(instruction, "store", "shared", *destination, width, requests=0)
+
+
+def _bulk_copy(instruction: Instruction) -> Iterator[MemoryAccess]:
+    """``cp{.reduce}.async.bulk{.tensor}.TO.FROM [to], [from] {, size} {, [barrier]} {, receivers} {, policy}``."""
+    if len(instruction.addresses) < 2:  # A prefetch, which moves nothing that is not loaded later.
+        return
+    modifiers, sources = instruction.modifiers, list(instruction.sources)
+    to, source = (*(name.partition("::")[0] for name in modifiers if name.startswith(("global", "shared"))), "", "")[:2]
+    size = sources.pop(0) if sources and "tensor" not in modifiers else None
+    receivers = sources[0] if sources and any(name.startswith("multicast") for name in modifiers) else None
+    kind: AccessKind = "load" if source == "global" else "atomic" if "reduce" in modifiers else "store"
+    space, address = "global" if "global" in (to, source) else "shared", instruction.addresses[kind == "load"]
+
+    corners = [instruction.coordinates]
+    if "tile::gather4" in modifiers or "tile::scatter4" in modifiers:  # A column, and then four rows.
+        corners = [(instruction.coordinates[0], row) for row in instruction.coordinates[1:]]
+    for corner in corners:
+        bulk = BulkOperands(size, corner, receivers)
+        yield MemoryAccess(instruction, kind, space, *address, _BULK_UNIT_BYTES, requests=1 / len(corners), bulk=bulk)
 
 
 def _fragment(instruction: Instruction) -> Iterator[MemoryAccess]:

@@ -22,6 +22,11 @@ def buffer_address(number: int) -> int:
     return (_FIRST_BUFFER_REGION + number) * _REGION_BYTES
 
 
+def buffer_number(region: int) -> int:
+    """Negative for a region that holds no buffer."""
+    return region - _FIRST_BUFFER_REGION
+
+
 def region_of(address: _Address) -> _Address:
     return (address + _REGION_BYTES // 2) >> _REGION_BITS  # type: ignore[no-any-return]
 

@@ -44,6 +44,7 @@ def find_doubts(interpreter: Interpreter, totals: LaunchTotals, uneven: set[Inst
     for kind, message, line, matters in (
         *_about_branches(interpreter, totals),
         *_about_instructions(interpreter.program, totals),
+        *_about_clusters_and_maps(interpreter.program, totals),
         *_about_sampling(interpreter, totals, uneven),
     ):
         cause = kind, message, line
@@ -134,6 +135,23 @@ def _about_instructions(program: PtxProgram, totals: LaunchTotals) -> Iterator[_
             )
             matters = bool(instruction.addresses) or share > _LARGE_SHARE_IF_UNKNOWN
             yield _Assumption("instruction", message, instruction.line, matters)
+
+
+def _about_clusters_and_maps(program: PtxProgram, totals: LaunchTotals) -> Iterator[_Assumption]:
+    launch, ran = program.launch, totals.by_instruction
+    remote = {instruction for instruction in ran if instruction.op in ("ld", "st", "atom", "red")}
+    remote = {instruction for instruction in remote if "shared::cluster" in instruction.modifiers}
+    for instruction in ran:
+        if instruction.op == "mapa":
+            message = "Another block's shared memory is counted as the block's own, which is quicker to reach."
+            yield _Assumption("instruction", message, instruction.line, _matters(totals, remote))
+        if launch.cluster is None and any(name.startswith(("%cluster", "%ncluster")) for name in instruction.sources):
+            message = "Each block is taken as a cluster of its own. Declare the kernel with __cluster_dims__."
+            yield _Assumption("instruction", message, instruction.line, matters=True)
+        if launch.has_inferred_maps and instruction.coordinates:
+            message = "A tensor map is unknown. Its box is inferred from coordinates and from what barriers expect."
+            is_store = any(access.kind != "load" for access in program.accesses.get(instruction, ()))
+            yield _Assumption("address", message, instruction.line, is_store and _matters(totals, {instruction}))
 
 
 def _is_scattered(totals: LaunchTotals, instruction: Instruction) -> bool:

@@ -1,13 +1,14 @@
 """From PTX and a launch to counts. This module only calls the stages, which the package's docstring lists."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from perfscope.collectors.source.counts import Counts
+from perfscope.collectors.source.ptx.arguments import LaunchArgument
 from perfscope.collectors.source.ptx.doubts import find_doubts
 from perfscope.collectors.source.ptx.flow import ControlFlow
 from perfscope.collectors.source.ptx.footprint import footprints
@@ -18,10 +19,10 @@ from perfscope.collectors.source.ptx.memory import MemoryCounter
 from perfscope.collectors.source.ptx.probes import paths_of
 from perfscope.collectors.source.ptx.program import PtxProgram
 from perfscope.collectors.source.ptx.sampling import BlockSample, BlockSampler
+from perfscope.collectors.source.ptx.specialisation import with_mailbox
 from perfscope.collectors.source.ptx.syntax import Function, Instruction, Module, Variable, parse
 from perfscope.collectors.source.ptx.totals import LaunchTotals
 from perfscope.collectors.source.ptx.values import WARP
-from perfscope.core.candidate import Argument
 from perfscope.core.errors import InputError
 
 MAX_STEPS = 150_000
@@ -30,6 +31,8 @@ _FIRST_SAMPLE_WARPS, _FIRST_SAMPLE_BLOCKS = 384, 32
 _SECOND_SAMPLE_WARPS, _SECOND_SAMPLE_BLOCKS = 6144, 1024
 _SECOND_SAMPLE_EFFORT = 4_000_000
 """Warps times steps that a second, larger sample may take."""
+_PERSISTENT_BLOCKS = 160
+"""A grid with about a block for each SM is run whole if TMA moves its data, since few values then differ by lane."""
 _WORTHWHILE_GROWTH = 1.5
 _TOLERATED_ERROR, _TOLERATED_IMBALANCE = 0.002, 1.5
 
@@ -71,8 +74,9 @@ def emulate(
     kernel: str | None,
     grid: Sequence[int],
     block: Sequence[int],
-    args: Sequence[Argument] = (),
+    args: Sequence[LaunchArgument] = (),
     *,
+    cluster: Sequence[int] | None = None,
     wave_blocks: int = 128,
     max_steps: int = MAX_STEPS,
     exhaustive: bool = False,
@@ -86,10 +90,14 @@ def emulate(
     module = parse(ptx)
     entry = _entry(module, kernel)
     with np.errstate(all="ignore"):
-        instructions = flatten(module, entry)
-        launch = launch_of(entry, instructions, _variables_used(module, instructions), grid, block, args)
+        instructions = with_mailbox(flatten(module, entry), module.variables)
+        launch = launch_of(entry, instructions, _variables_used(module, instructions), grid, block, args, cluster)
         program = PtxProgram(ControlFlow(instructions), launch, module.variables)
         run = _sample_and_run(program, max_steps, exhaustive)
+        if run.interpreter.copies.unknown:
+            inferred = run.interpreter.copies.inferred_maps(run.totals.of_launch)
+            program.launch = replace(launch, maps=launch.maps | inferred, has_inferred_maps=True)
+            run = _sample_and_run(program, max_steps, exhaustive)
         return _counts(program, run, wave_blocks=min(max(wave_blocks, 1), launch.blocks))
 
 
@@ -113,6 +121,8 @@ def _sample_and_run(program: PtxProgram, max_steps: int, exhaustive: bool) -> _S
     launch = program.launch
     sampler = BlockSampler(launch.grid, partial(paths_of, program))
     size = launch.blocks if exhaustive else min(_FIRST_SAMPLE_WARPS // launch.warps_per_block, _FIRST_SAMPLE_BLOCKS)
+    if program.has_bulk_copies and launch.blocks <= _PERSISTENT_BLOCKS:
+        size = launch.blocks
     first = _run(program, sampler.draw(size), max_steps, skip_iterations=not exhaustive)
 
     affordable_warps = min(_SECOND_SAMPLE_WARPS, _SECOND_SAMPLE_EFFORT // first.interpreter.steps)
@@ -153,9 +163,10 @@ def _counts(program: PtxProgram, run: _SampleRun, wave_blocks: int) -> Counts:
         wave_footprint=touched.wave,
         wave_blocks=wave_blocks,
         footprint=touched.launch,
+        buffers=touched.buffers,
         wave_passes=touched.wave_passes,
         shared_reach_bytes=max(shared_ends, default=0),
-        misses_buffers=any(access.base not in program.from_data for access in memory.outside_buffers()),
+        misses_buffers=not all(map(program.goes_where_data_says, memory.outside_buffers())),
         hottest_atomic=touched.hottest_atomic,
         imbalance=totals.imbalance(),
         longest_warp_instructions=float(totals.warp_instructions.max()),

@@ -12,7 +12,7 @@ import numpy as np
 from perfscope.collectors.source.ptx.accesses import space_of
 from perfscope.collectors.source.ptx.address_space import WINDOWS, region_of
 from perfscope.collectors.source.ptx.flow import ControlFlow
-from perfscope.collectors.source.ptx.program import PtxProgram, polls_barrier
+from perfscope.collectors.source.ptx.program import PtxProgram, assumed_answer
 from perfscope.collectors.source.ptx.registers import ALL_LANES, Registers, address_in, read
 from perfscope.collectors.source.ptx.syntax import Instruction
 from perfscope.collectors.source.ptx.values import DTYPES, WARP, Array, cast, operation, uniform
@@ -60,10 +60,13 @@ def _computation(instruction: Instruction, program: PtxProgram) -> _Compute:
     if lanewise := operation(instruction):
         function, operands = lanewise.function, list(zip(instruction.sources, lanewise.types, strict=True))
         return lambda registers, _: function(*[read(registers, name, kind) for name, kind in operands])
-    if polls_barrier(instruction):
-        return lambda *_: _TRUE
+    if (answer := assumed_answer(instruction)) is not None:
+        return lambda *_: _TRUE if answer else ~_TRUE
+    if instruction.op == "mapa":  # Another block's shared memory is counted as the block's own.
+        return lambda registers, _: read(registers, instruction.sources[0], instruction.type)
     if instruction.op == "cvta":
-        window = WINDOWS.get(space_of(instruction) or "global", 0)
+        space = "const" if "param" in instruction.modifiers else space_of(instruction)
+        window = WINDOWS.get(space or "global", 0)
         offset = -window if "to" in instruction.modifiers else window
         return lambda registers, _: address_in(registers, instruction.sources[0], offset)
     if instruction.op == "isspacep":
@@ -115,8 +118,10 @@ def _shuffle(instruction: Instruction, registers: Registers) -> tuple[Array, Arr
 
 
 def _elect(registers: Registers, mask: Array) -> tuple[Array, Array]:
+    if _lane_numbers(registers) is not _LANES:
+        return _ZERO.astype("u4"), _TRUE
     leader = mask.argmax(2, keepdims=True)
-    return leader.astype("u4"), _lane_numbers(registers) == leader
+    return leader.astype("u4"), leader == _LANES
 
 
 def _vote(instruction: Instruction, registers: Registers, mask: Array) -> Any:

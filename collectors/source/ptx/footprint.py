@@ -12,6 +12,7 @@ import numpy as np
 from perfscope.collectors.source.counts import MOST_PASSES, Footprint
 from perfscope.collectors.source.ptx.accesses import AccessKind, MemoryAccess
 from perfscope.collectors.source.ptx.address_sets import NO_REPEAT, distinct_share, join_neighbours, sectors_of
+from perfscope.collectors.source.ptx.address_space import buffer_number
 from perfscope.collectors.source.ptx.coalescing import SECTOR_BYTES
 from perfscope.collectors.source.ptx.loop_skipping import Iteration, LoopRun
 from perfscope.collectors.source.ptx.memory import BufferAccesses, GlobalRequest, MemoryCounter
@@ -37,6 +38,7 @@ class Footprints(NamedTuple):
     block: Footprint
     wave: Footprint
     launch: Footprint
+    buffers: dict[int, Footprint]
     wave_passes: float
     hottest_atomic: float
     estimated: set[Instruction]
@@ -84,14 +86,23 @@ def footprints(program: PtxProgram, sample: BlockSample, memory: MemoryCounter, 
             addresses = min(size.launch, buffer.high - buffer.low) / widest
             per_address = estimator.total(buffer, "global_atomic_operations") / max(addresses, 1)
             hottest_atomic = max(hottest_atomic, per_address, 1)
-    block, wave, launch = (
+    block, wave, launch = _added_up(sizes)
+    buffers = {
+        buffer_number(region): _added_up({key: size for key, size in sizes.items() if key[0] == region})[-1]
+        for region, _ in sorted(sizes)
+        if 0 <= buffer_number(region) < program.launch.argument_count
+    }
+    wave_passes = 1 + reread_bytes / max(wave.read_bytes, 1)
+    estimated = {access.instruction for access in estimator.uneven}
+    return Footprints(block, wave, launch, buffers, wave_passes, hottest_atomic, estimated)
+
+
+def _added_up(sizes: dict[tuple[int, AccessKind], _BufferBytes]) -> list[Footprint]:
+    """The footprints of a block, a wave and the launch."""
+    return [
         Footprint(read_bytes=round(read), written_bytes=round(written))
         for read, written in zip(_sum_of_buffers(sizes, "load"), _sum_of_buffers(sizes, "store"), strict=True)
-    )
-    wave_passes = 1 + reread_bytes / max(wave.read_bytes, 1)
-    return Footprints(
-        block, wave, launch, wave_passes, hottest_atomic, {access.instruction for access in estimator.uneven}
-    )
+    ]
 
 
 def _sum_of_buffers(sizes: dict[tuple[int, AccessKind], _BufferBytes], kind: AccessKind) -> Array:
@@ -244,13 +255,19 @@ def _sectors_touched(buffer: BufferAccesses, block: _TracedBlock, warps: int) ->
     many new sectors as those that ran.
     """
     requests = buffer.requests[: _MAX_LANES // (WARP * warps)]
-    depth = max(sum(iteration.count is not None for iteration in request.iterations) for request in requests)
+    depth = max(
+        len(request.repeats) + sum(iteration.count is not None for iteration in request.iterations)
+        for request in requests
+    )
     strides, uneven_in_loop = _find_strides(requests, block)
     tables, uneven = [], set()
     requests_placed = requests_made = 0.0
     for request, own_strides in zip(requests, strides, strict=True):
         start, mask = _of_block(request.address, block.in_trace), _of_block(request.mask, block.in_trace)
-        repeats = []
+        width = request.access.width if request.row_bytes is None else _of_block(request.row_bytes, block.in_trace)
+        repeats = [
+            (_of_block(stride, block.in_trace), _of_block(count, block.in_trace)) for stride, count in request.repeats
+        ]
         even_repeats = uneven_repeats = float(mask.any())
         for iteration, stride in zip(request.iterations, own_strides, strict=True):
             if iteration.count is None or iteration.before is None:
@@ -266,7 +283,7 @@ def _sectors_touched(buffer: BufferAccesses, block: _TracedBlock, warps: int) ->
                 even_repeats *= count.max()
         requests_placed += even_repeats
         requests_made += even_repeats * uneven_repeats
-        tables.append(_address_columns(start, request.access.width, repeats, mask, depth, warps))
+        tables.append(_address_columns(start, width, repeats, mask, depth, warps))
     address_set = join_neighbours(np.concatenate(tables, axis=1).T)
     if not len(address_set):  # The block's requests all came later than those that were kept.
         return _BlockSectors(np.array([[0, SECTOR_BYTES]]), (buffer.high - buffer.low) / SECTOR_BYTES, uneven)
@@ -275,7 +292,7 @@ def _sectors_touched(buffer: BufferAccesses, block: _TracedBlock, warps: int) ->
 
 
 def _address_columns(
-    start: Array, width: int, repeats: list[tuple[Array, Array]], mask: Array, depth: int, warps: int
+    start: Array, width: int | Array, repeats: list[tuple[Array, Array]], mask: Array, depth: int, warps: int
 ) -> Array:
     """A request as a transposed table of `address_sets`, with an entry for each active lane and ``depth`` repeats."""
     padded = [*repeats, *[NO_REPEAT] * (depth - len(repeats))]

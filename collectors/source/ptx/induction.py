@@ -3,6 +3,9 @@
 From one iteration to the next, a register is invariant, changes linearly, or changes in some other way. Every register
 that is carried around the loop starts out as linear, and is demoted once it is computed in another way. The run may
 find that some of the rest do not advance evenly after all, and asks again with those demoted too.
+
+A persistent kernel's loop may *walk tiles*: it fuses the loop over tiles with the loop inside a tile, whose counters
+restart. They count as linear, since a comparison foretells each restart and so ends the stretch that can be skipped.
 """
 
 from collections.abc import Iterable
@@ -10,7 +13,8 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from perfscope.collectors.source.ptx.flow import Loop
-from perfscope.collectors.source.ptx.program import PtxProgram
+from perfscope.collectors.source.ptx.program import PtxProgram, assumed_answer
+from perfscope.collectors.source.ptx.specialisation import DISPATCH
 from perfscope.collectors.source.ptx.syntax import Instruction, integer
 from perfscope.collectors.source.ptx.values import RELATIONS
 
@@ -43,11 +47,14 @@ class Induction(NamedTuple):
     """A global address follows a carried register that is no counter, and so stands still while iterations skip."""
     has_nonlinear_address: bool
     """Some address does not change linearly, so iterations may differ in their sectors and bank conflicts."""
+    follows_tiles: bool
+    """The loop walks tiles, and their ends can be foreseen."""
 
     @property
     def is_irregular(self) -> bool:
         """Whether the iterations that are run may be unlike those that are skipped."""
-        return self.has_nonlinear_guard or self.has_nonlinear_pointer
+        # Where tiles are followed, what is not linear changes only between them.
+        return self.has_nonlinear_guard or (self.has_nonlinear_pointer and not self.follows_tiles)
 
 
 class LoopAnalysis:
@@ -71,9 +78,40 @@ class LoopAnalysis:
         self._guards = {instruction.guard for instruction in instructions if instruction.guard} - program.from_data
 
         accesses = [access for instruction in instructions for access in program.accesses.get(instruction, ())]
-        self._addresses = {access.base for access in accesses} - program.from_data
-        global_addresses = {access.base for access in accesses if access.may_be_global} - program.from_data
-        self._pointers = program.origins(global_addresses, loop.blocks) & self._carried
+        self._addresses = {name for access in accesses for name in access.position} - program.from_data
+        global_addresses = {name for access in accesses if access.may_be_global for name in access.position}
+        self._pointers = program.origins(global_addresses - program.from_data, loop.blocks) & self._carried
+
+        self.dispatches = any(DISPATCH in instruction.modifiers for instruction in instructions)
+        """It starts workers, whose counts cannot follow its skips."""
+        self._restarts = self._find_restarts()
+        self.restarted = frozenset(name for instruction in self._restarts for name in instruction.results)
+        """The registers that start again with each tile."""
+        self.walks_tiles = bool(self._restarts)
+
+    def _find_restarts(self) -> set[Instruction]:
+        """The selections that put a counter back to its start when the count of a tile's steps says so.
+
+        That count decides on branches. One that only goes round a pipeline's stages does not, and is left alone.
+        """
+        program, loop = self._program, self.loop
+        changing = {name for instruction in self._computed for name in instruction.results}
+        deciders_of = {
+            instruction: program.origins(instruction.sources[2:], loop.blocks)
+            for instruction in self._computed
+            if instruction.op == "selp"
+            and program.flow.block_of[instruction].loops[-1] is loop
+            and len(changing.intersection(instruction.sources[:2])) == 1
+            and not program.on_data(instruction)
+        }
+        branches = (block.branch for block in loop.blocks if block.branch and block.loops[-1] is loop)
+        deciding = program.origins({name for branch in branches for name in branch.reads()}, loop.blocks)
+        step_counts = {
+            instruction.results[0]
+            for instruction, deciders in deciders_of.items()
+            if instruction.results[0] in deciders & deciding
+        }
+        return {instruction for instruction, deciders in deciders_of.items() if deciders & step_counts}
 
     def induction(self, uneven: frozenset[str] = frozenset()) -> Induction:
         """``uneven`` are registers that looked like counters, but were seen to advance unevenly."""
@@ -83,12 +121,12 @@ class LoopAnalysis:
 
     def _classify(self, uneven: frozenset[str]) -> dict[str, _Change]:
         """How each register changes. Those that are left out are invariant."""
-        changes = {name: _Change.OTHER if name in uneven else _Change.LINEAR for name in self._carried}
+        changes = dict.fromkeys(self._carried, _Change.LINEAR) | dict.fromkeys(uneven, _Change.OTHER)
         demoted = True
         while demoted:
             demoted = False
             for instruction in self._computed:
-                change = _change_of_result(instruction, changes)
+                change = _change_of_result(instruction, changes, restarts=instruction in self._restarts)
                 for name in instruction.results:
                     if change > changes.get(name, _Change.INVARIANT):
                         changes[name], demoted = change, True
@@ -112,12 +150,15 @@ class LoopAnalysis:
             has_nonlinear_guard=any_nonlinear(self._guards),
             has_nonlinear_pointer=any_nonlinear(self._pointers),
             has_nonlinear_address=any_nonlinear(self._addresses),
+            follows_tiles=self.walks_tiles and not any_nonlinear(self.restarted),
         )
 
 
-def _change_of_result(instruction: Instruction, changes: dict[str, _Change]) -> _Change:
+def _change_of_result(instruction: Instruction, changes: dict[str, _Change], *, restarts: bool) -> _Change:
+    if assumed_answer(instruction) is not None:
+        return _Change.INVARIANT
     worst = max((changes.get(name, _Change.INVARIANT) for name in instruction.reads()), default=_Change.INVARIANT)
-    if worst is not _Change.LINEAR:
+    if worst is not _Change.LINEAR or restarts:
         return worst
     is_invariant = [name.lstrip("!") not in changes for name in instruction.sources]
     return _Change.LINEAR if _stays_linear(instruction, is_invariant) else _Change.OTHER

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from perfscope.collectors.source.counts import NotModelledError
+from perfscope.collectors.source.ptx.bulk_copies import BulkCopies, first_active
 from perfscope.collectors.source.ptx.execution import Execute, compile_instruction
 from perfscope.collectors.source.ptx.flow import BasicBlock, Loop
 from perfscope.collectors.source.ptx.induction import LoopAnalysis
@@ -18,6 +19,7 @@ from perfscope.collectors.source.ptx.memory import MemoryObserver
 from perfscope.collectors.source.ptx.pipes import not_modelled
 from perfscope.collectors.source.ptx.program import PtxProgram
 from perfscope.collectors.source.ptx.registers import ALL_LANES, joined, narrowed, read
+from perfscope.collectors.source.ptx.specialisation import DISPATCH, MAILBOX
 from perfscope.collectors.source.ptx.syntax import Instruction
 from perfscope.collectors.source.ptx.values import WARP, Array
 
@@ -30,6 +32,9 @@ _CHEAP_STEPS = 3000
 _SHORT_ITERATION_STEPS = 300
 _HURRY_AT_SHARE = 0.25
 """Past this share of its budget, the interpreter skips all that it can."""
+_TILE_WALK_ALLOWANCE = 4
+"""A persistent block's tiles are run one by one, and may take this many times the budget."""
+_HURRIED_TILE_SAMPLES = 200
 _TREE_STAGES = 16
 """The stages of a tree or a butterfly each have their own bank conflicts, and number no more than this."""
 
@@ -71,9 +76,14 @@ class Interpreter:
         self.tallies: dict[BasicBlock | Loop | Instruction, Tally] = defaultdict(Tally)
         self.skipped: dict[Loop, Skipping] = {}
         self.loop_analyses = {loop: LoopAnalysis(loop, program) for loop in program.flow.loops}
+        self.copies = BulkCopies(program)
+        self.descriptors: dict[Instruction, int] = {}
+        """The value that gives each ``tcgen05.mma`` its shape."""
         self.steps = 0
         """The effort so far."""
         self._memory, self._max_steps, self._threads = memory, max_steps, threads
+        if self.walks_tiles:
+            self._max_steps *= _TILE_WALK_ALLOWANCE
         self._skips_iterations = True
         self._registers = program.launch.registers(blocks, threads)
         self._waiting: dict[BasicBlock, Array] = {}
@@ -86,6 +96,10 @@ class Interpreter:
         """Iterations begun since each loop was last entered."""
         self._compiled: dict[BasicBlock, list[tuple[Instruction, Execute | None]]] = {}
 
+    @property
+    def walks_tiles(self) -> bool:
+        return any(analysis.walks_tiles for analysis in self.loop_analyses.values())
+
     def run(self, *, skip_iterations: bool = True) -> None:
         self._skips_iterations = skip_iterations
         exists = (self._threads < self.program.launch.threads)[None]
@@ -95,7 +109,8 @@ class Interpreter:
     def _run_body(self, body: list[BasicBlock | Loop]) -> None:
         for item in body:
             if isinstance(item, Loop):
-                if item.header in self._waiting:
+                awaits_dispatch = self.program.workers is not None and item is self.program.workers.loop
+                if item.header in self._waiting and not awaits_dispatch:
                     self._run_loop(item)
             elif (mask := self._waiting.pop(item, None)) is not None:
                 self._run_block(item, mask)
@@ -122,8 +137,11 @@ class Interpreter:
     def _begin_iteration(self, loop: Loop, run: LoopRun, iteration_steps: int) -> Iteration:
         in_a_hurry = self.steps > _HURRY_AT_SHARE * self._max_steps
         samples = 0
-        if self._skips_iterations:
+        if self._skips_iterations and not self.loop_analyses[loop].dispatches:
             samples = 1 if in_a_hurry else self._samples_per_stretch(run, iteration_steps)
+            if in_a_hurry and self.loop_analyses[loop].walks_tiles:
+                run.stop_following_tiles()
+                samples = _HURRIED_TILE_SAMPLES
         iteration = run.begin_iteration(self._waiting[loop.header], samples, exits_only=in_a_hurry)
         if iteration.count is not None:
             skipping = self.skipped.setdefault(loop, Skipping())
@@ -133,6 +151,8 @@ class Interpreter:
 
     def _samples_per_stretch(self, run: LoopRun, iteration_steps: int) -> int:
         """Iterations to run of each stretch. An inner loop that has been run many times needs few."""
+        if run.induction.follows_tiles:
+            return 1
         affordable = _CHEAP_STEPS // max(iteration_steps, 1)
         is_inner_loop = bool(self._open_iterations)
         if is_inner_loop and self.steps > _CHEAP_STEPS:
@@ -165,9 +185,9 @@ class Interpreter:
             if lanes is None:
                 continue
             if self._memory:
-                for access in self.program.accesses.get(instruction, ()):
-                    self.steps += _ACCESS_STEPS
-                    self._memory.access(access, self._registers, lanes, self._weight, self._open_iterations)
+                self._observe(instruction, lanes, self._memory)
+            if DISPATCH in instruction.modifiers:
+                self._run_workers(lanes)
             if instruction.op == "setp":
                 for iteration in self._open_iterations:
                     iteration.note_comparison(instruction, self._registers, lanes)
@@ -177,6 +197,40 @@ class Interpreter:
             if lanes is not None:
                 self._waiting[successor] = joined(self._waiting.get(successor), lanes)
 
+    def _observe(self, instruction: Instruction, lanes: Array, memory: MemoryObserver) -> None:
+        """Take note of an instruction's accesses, and of what it tells TMA or the tensor cores."""
+        program, registers = self.program, self._registers
+        for access in program.accesses.get(instruction, ()):
+            self.steps += _ACCESS_STEPS
+            if not access.bulk:
+                memory.access(access, registers, lanes, self._weight, self._open_iterations)
+            elif box := self.copies.box(access, registers, lanes, self._weight):
+                memory.copy(access, box, lanes, self._weight, self._open_iterations)
+        if instruction in program.sets_up_copies:
+            self.copies.run(instruction, registers, lanes, self._weight)
+        elif (descriptor := program.descriptors.get(instruction)) and instruction not in self.descriptors:
+            if descriptor in program.from_data:
+                raise NotModelledError(
+                    f"Line {instruction.line} reads the shape of a tcgen05 product from memory, so its size is "
+                    "unknown. Make the instruction descriptor a constant or an argument."
+                )
+            self.descriptors[instruction] = first_active(read(registers, descriptor, "u32"), lanes)
+
+    def _run_workers(self, dispatching: Array) -> None:
+        """Run the workers' parts in the blocks that dispatch them, with what each block's first thread has posted."""
+        if (workers := self.program.workers) is None:
+            return
+        self._run_body(workers.approach)
+        idle = self._waiting.pop(workers.loop.header, None)
+        if idle is None:
+            return
+        for name in [name for name in self._registers if name.startswith(MAILBOX)]:
+            self._registers[name] = self._registers[name][:, :1, :1]
+        if (dispatched := narrowed(idle, dispatching.any((1, 2), keepdims=True))) is not None:
+            self._waiting[workers.loop.header] = dispatched
+            self._run_body(workers.loop.body)
+        self._waiting[workers.loop.header] = idle
+
     def _compile(self, block: BasicBlock) -> list[tuple[Instruction, Execute | None]]:
         """The instructions that need a visit: to compute a needed register, to access memory, or to tally a guard."""
         program, compiled = self.program, []
@@ -185,7 +239,9 @@ class Interpreter:
             if feature := not_modelled(instruction):
                 raise NotModelledError(f"Line {instruction.line} uses {feature}, which is not modelled.")
             execute = None if needed.isdisjoint(instruction.results) else compile_instruction(instruction, program)
-            if execute or program.accesses.get(instruction) or (instruction.guard and instruction is not block.branch):
+            is_observed = instruction in program.sets_up_copies or instruction in program.descriptors
+            has_effect = program.accesses.get(instruction) or is_observed or DISPATCH in instruction.modifiers
+            if execute or has_effect or (instruction.guard and instruction is not block.branch):
                 compiled.append((instruction, execute))
         return compiled
 

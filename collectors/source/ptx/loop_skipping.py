@@ -63,6 +63,7 @@ class LoopRun:
         """The most iterations that one stands for. It only grows."""
         self._uneven_streaks = dict.fromkeys(self.induction.counters, 0)
         """For each register that looked like a counter, for how many iterations in a row its stride has changed."""
+        self._given_up: frozenset[str] = frozenset()
         self._values_at_start: dict[str, Array] = {}
         self._strides: dict[str, Array] = {}
 
@@ -90,7 +91,7 @@ class LoopRun:
             self._uneven_streaks[name] = self._uneven_streaks[name] + 1 if has_changed else 0
             self._strides[name] = stride
         uneven = frozenset(name for name, streak in self._uneven_streaks.items() if streak >= _MAX_UNEVEN_STREAK)
-        self.induction = self._analysis.induction(uneven)
+        self.induction = self._analysis.induction(uneven | self._given_up)
 
         self._last_two = [*self._last_two[-1:], iteration]
         self._next_index = iteration.index + 1
@@ -99,8 +100,14 @@ class LoopRun:
             self._skip(mask, after)
             self._next_index = self._next_index + after
 
+    def stop_following_tiles(self) -> None:
+        """Leave the counters that start again with each tile standing, so that a skip can pass many tiles."""
+        self._given_up = self._analysis.restarted
+        self.induction = self._analysis.induction(self._given_up)
+
     def _is_predictable(self) -> bool:
-        some_counter_in_doubt = any(0 < streak < _MAX_UNEVEN_STREAK for streak in self._uneven_streaks.values())
+        streaks = (self._uneven_streaks[name] for name in self.induction.counters)
+        some_counter_in_doubt = any(0 < streak < _MAX_UNEVEN_STREAK for streak in streaks)
         return len(self._last_two) == 2 and self.induction.can_skip and not some_counter_in_doubt
 
     def _next_span(self, stretch: Array, samples: int) -> Array:
@@ -112,7 +119,11 @@ class LoopRun:
             self._span = self._span + 2 * in_step
         # Where a guard ends a stretch, its last iteration is run too, since it marks the end of a buffer.
         is_outermost = len(self._analysis.loop.header.loops) == 1
-        if is_outermost and self.induction.comparisons != self.induction.exit_tests:
+        if (
+            is_outermost
+            and not self.induction.follows_tiles
+            and self.induction.comparisons != self.induction.exit_tests
+        ):
             stretch = stretch - 1
         span: Array = np.clip(stretch, 1, self._span)
         return span

@@ -13,10 +13,11 @@ import numpy as np
 
 from perfscope.collectors.source.ptx.accesses import LANES_PER_TILE_ROW, AccessKind, MemoryAccess
 from perfscope.collectors.source.ptx.address_space import NULL_REGION, region_of, space_at
-from perfscope.collectors.source.ptx.coalescing import LINE_BYTES, RequestCost, RequestCosts
+from perfscope.collectors.source.ptx.bulk_copies import Box, BulkCopies
+from perfscope.collectors.source.ptx.coalescing import LINE_BYTES, SECTOR_BYTES, RequestCost, RequestCosts
 from perfscope.collectors.source.ptx.loop_skipping import Iteration
 from perfscope.collectors.source.ptx.registers import ALL_LANES, Registers, address_in, narrowed, read
-from perfscope.collectors.source.ptx.values import WARP, Array
+from perfscope.collectors.source.ptx.values import WARP, Array, ceil_div
 
 _WORD_BYTES = 4
 _SHARED_ADDRESS_MASK = 2**32 - 1
@@ -29,6 +30,10 @@ class MemoryObserver(Protocol):
         self, access: MemoryAccess, registers: Registers, mask: Array, weight: Array, iterations: Sequence[Iteration]
     ) -> None: ...
 
+    def copy(
+        self, access: MemoryAccess, box: Box, mask: Array, weight: Array, iterations: Sequence[Iteration]
+    ) -> None: ...
+
 
 class GlobalRequest(NamedTuple):
     """One request to global memory, in the traced blocks."""
@@ -37,6 +42,9 @@ class GlobalRequest(NamedTuple):
     address: Array
     mask: Array
     iterations: tuple[Iteration, ...]
+    row_bytes: Array | None = None
+    repeats: tuple[tuple[Array, Array], ...] = ()
+    """These two are those of a `Box`, if TMA copies one."""
 
 
 @dataclass
@@ -96,6 +104,23 @@ class MemoryCounter:
             buffer.low, buffer.high = min(buffer.low, lowest), max(buffer.high, highest + width)
             buffer.asked_bytes[access] = buffer.asked_bytes.get(access, 0) + weight * cost.lanes * width
             buffer.requests.append(GlobalRequest(access, self._traced(address), self._traced(lanes), tuple(iterations)))
+
+    def copy(self, access: MemoryAccess, box: Box, mask: Array, weight: Array, iterations: Sequence[Iteration]) -> None:
+        """Count a copy by TMA, which passes by L1 and meets no bank conflicts."""
+        totals = self.counts[access]
+        for name, value in _counts_of_copy(access, box).items():
+            totals[name] = totals.get(name, 0) + weight * BulkCopies.by_warp(value, mask)
+
+        size = box.rows * box.row_bytes
+        if access.space != "global" or (lanes := narrowed(mask, size > 0)) is None:
+            return
+        (lowest, _), (_, end) = _extremes(box.start, lanes), _extremes(box.end, lanes)
+        buffer = self.buffers[region_of(lowest), access.kind]
+        buffer.low, buffer.high = min(buffer.low, lowest), max(buffer.high, end)
+        buffer.asked_bytes[access] = buffer.asked_bytes.get(access, 0) + weight * BulkCopies.by_warp(size, lanes)
+        start, lanes, row_bytes = map(self._traced, (box.start, lanes, box.row_bytes))
+        repeats = tuple((self._traced(stride), self._traced(count)) for stride, count in box.repeats)
+        buffer.requests.append(GlobalRequest(access, start, lanes, tuple(iterations), row_bytes, repeats))
 
     def _traced(self, values: Array) -> Array:
         differs_by_block = len(values) > 1
@@ -162,6 +187,20 @@ def _counts_of(access: MemoryAccess, space: str, cost: RequestCost) -> dict[str,
     if kind == "atomic":
         return counts | {"global_atomic_operations": operations}
     return counts | {f"global_{kind}_ideal_sectors": cost.ideal_sectors, f"global_{kind}_lines": cost.lines}
+
+
+def _counts_of_copy(access: MemoryAccess, box: Box) -> dict[str, Array]:
+    """What one lane's copy by TMA adds to the fields of `ExecutedWork`."""
+    counts = dict.fromkeys(("shared_wavefronts", "shared_ideal_wavefronts"), box.shared_bytes / LINE_BYTES)
+    if access.space != "global":
+        return counts
+    kind, sectors = access.kind, box.rows * ceil_div(box.row_bytes, SECTOR_BYTES)
+    counts |= {f"global_{kind}_requests": np.full((1, 1, 1), access.requests), f"global_{kind}_sectors": sectors}
+    if kind == "atomic":
+        return counts | {"global_atomic_operations": sectors}
+    counts[f"global_{kind}_ideal_sectors"] = box.rows * box.row_bytes / SECTOR_BYTES
+    counts[f"global_{kind}_lines"] = box.rows * ceil_div(box.row_bytes, LINE_BYTES)
+    return counts | {"bulk_load_sectors": sectors} if kind == "load" else counts
 
 
 def _is_aggregated(atomic: MemoryAccess) -> bool:

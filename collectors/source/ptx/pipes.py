@@ -16,24 +16,30 @@ Pipes = dict[str, float]
 
 _NOT_MODELLED = {
     **dict.fromkeys(("tex", "tld4", "txq", "suld", "sust", "sured", "suq"), "textures or surfaces"),
-    **dict.fromkeys(("mapa", "getctarank", "clusterlaunchcontrol"), "clusters of blocks"),
-    "tcgen05": "tensor memory (tcgen05)",
-    "tensormap": "the tensor memory accelerator (TMA)",
     "multimem": "memory of several GPUs",
     "alloca": "alloca",
     "call": "a recursive, indirect or external call",
 }
 _FREE = {"pragma", "mov", "cvta", "createpolicy", "prefetch", "prefetchu", "discard", "applypriority"}
 _CONTROL = {"bra", "brx", "ret", "exit", "trap", "bar", "barrier", "membar", "fence", "nanosleep", "griddepcontrol"}
-_CONTROL |= {"cp", "wgmma", "setmaxnreg", "pmevent", "brkpt", "printf"}
+_CONTROL |= {"cp", "wgmma", "setmaxnreg", "pmevent", "brkpt", "printf", "clusterlaunchcontrol"}
 _INTEGER = {"add", "sub", "mul", "mad", "mul24", "mad24", "addc", "subc", "madc", "sad", "abs", "neg", "min", "max"}
 _INTEGER |= {"and", "or", "xor", "not", "cnot", "lop3", "shl", "shr", "shf", "bfe", "bfi", "bmsk", "szext", "prmt"}
 _INTEGER |= {"setp", "set", "selp", "slct", "testp", "copysign", "dp4a", "dp2a", "vote", "activemask", "elect"}
-_INTEGER |= {"isspacep", "fns"}
+_INTEGER |= {"isspacep", "fns", "mapa", "getctarank"}
 _SPECIAL = {"ex2", "lg2", "sin", "cos", "tanh", "rsqrt", "rcp", "sqrt", "div"}
-_ACROSS_LANES = {"shfl", "match", "redux", "movmatrix", "mbarrier"}
+_ACROSS_LANES = {"shfl", "match", "redux", "movmatrix", "mbarrier", "tensormap"}
 _FLOPS = {"add": 1, "sub": 1, "mul": 1, "fma": 2, "mad": 2} | dict.fromkeys(_SPECIAL, 1)
 _TENSOR_TYPES = {"f16": "fp16", "f64": "fp64", "s8": "int8", "u8": "int8", "s4": "int4", "u4": "int4", "b1": "int1"}
+_TENSOR_MEMORY_KINDS = {
+    "f16": ("fp16", 16),
+    "tf32": ("tf32", 8),
+    "i8": ("int8", 32),
+    **dict.fromkeys(("f8f6f4", "mxf8f6f4"), ("fp8", 32)),
+    **dict.fromkeys(("mxf4", "mxf4nvf4"), ("fp4", 64)),
+}
+"""The inputs' type and K for each kind of ``tcgen05.mma``."""
+_OPERAND_ROW_BYTES, _BF16_IN_DESCRIPTOR = 32, 1
 _LOGIC = ("and", "or", "xor", "not")
 _LONGEST_PREDICATED = 7
 _WARPS_PER_GROUP = 4
@@ -54,10 +60,8 @@ class TensorProduct(NamedTuple):
 
 def not_modelled(instruction: Instruction) -> str | None:
     """The feature that keeps an instruction from being emulated, if any."""
-    if instruction.op == "cp" and "bulk" in instruction.modifiers:
-        return _NOT_MODELLED["tensormap"]
-    if instruction.op == "barrier" and "cluster" in instruction.modifiers:
-        return _NOT_MODELLED["mapa"]
+    if instruction.op == "cp" and any(modifier.startswith("im2col") for modifier in instruction.modifiers):
+        return "TMA's im2col mode"
     return _NOT_MODELLED.get(instruction.op)
 
 
@@ -75,7 +79,9 @@ def flops(instruction: Instruction) -> int:
 
 
 def tensor_product(instruction: Instruction) -> TensorProduct | None:
-    if instruction.op != "mma" and not {"mma", "mma_async"}.intersection(instruction.modifiers):
+    """None also for ``tcgen05.mma``, whose shape is in a register: see `described_product`."""
+    is_product = instruction.op == "mma" or {"mma", "mma_async"}.intersection(instruction.modifiers)
+    if not is_product or instruction.op == "tcgen05":
         return None
     m, n, k = matrix_shape(instruction)
     input_type = instruction.types[1] if len(instruction.types) > 2 else "f16"
@@ -86,6 +92,33 @@ def tensor_product(instruction: Instruction) -> TensorProduct | None:
     a_is_in_registers = sum(not is_literal(source) for source in instruction.sources) > 4
     shared_bytes = (n if a_is_in_registers else n + m) * k * element_bits(input_type) / 8
     return TensorProduct(dtype, 2 * m * n * k / _WARPS_PER_GROUP, shared_bytes / _WAVEFRONT_BYTES / _WARPS_PER_GROUP)
+
+
+def descriptor_of(instruction: Instruction) -> str | None:
+    """The operand of ``tcgen05.mma [d], a or [a], b, {[sparsity],} descriptor, ...`` that holds its shape."""
+    if instruction.op != "tcgen05" or "mma" not in instruction.modifiers:
+        return None
+    return next(iter(instruction.sources[1 if _takes_a_from_tensor_memory(instruction) else 2 :]), None)
+
+
+def described_product(instruction: Instruction, descriptor: int) -> TensorProduct:
+    """All of a ``tcgen05.mma``, which one thread issues for its block or for a pair of blocks.
+
+    A sparse product counts as the dense one that takes as long.
+    """
+    kind = next((name.removeprefix("kind::") for name in instruction.modifiers if name.startswith("kind::")), "f16")
+    dtype, k = _TENSOR_MEMORY_KINDS.get(kind, _TENSOR_MEMORY_KINDS["f16"])
+    a_type, n, m = descriptor >> 7 & 0b111, 8 * (descriptor >> 17 & 0b111111), 16 * (descriptor >> 24 & 0b11111)
+    if kind == "f16" and a_type == _BF16_IN_DESCRIPTOR:
+        dtype = "bf16"
+    shared_rows = n if _takes_a_from_tensor_memory(instruction) else m + n
+    return TensorProduct(dtype, 2 * m * n * k, shared_rows * _OPERAND_ROW_BYTES / _WAVEFRONT_BYTES)
+
+
+def _takes_a_from_tensor_memory(instruction: Instruction) -> bool:
+    modifiers = instruction.modifiers
+    other_addresses = 1 + ("sp" in modifiers) + 2 * ("block_scale" in modifiers)
+    return len(instruction.addresses) > other_addresses
 
 
 def is_predicated(block: BasicBlock) -> bool:
@@ -132,7 +165,7 @@ def _memory(accesses: list[MemoryAccess], flow: ControlFlow) -> Pipes:
     if first.space == "const":  # At a fixed address, a constant is just an operand.
         return {"uniform": 1} if first.base in flow.definitions else {}
     if (
-        first.kind == "atomic" and first.space == "shared" and precision(first.instruction)
+        first.kind == "atomic" and first.space == "shared" and precision(first.instruction) and not first.bulk
     ):  # A loop of compare-and-swap.
         return {"memory": 2, "fp32": 1, "integer": 1, "control": 1}
     return {"memory": sum(access.requests for access in accesses)}
@@ -194,6 +227,8 @@ def _non_memory(instruction: Instruction, flow: ControlFlow) -> Pipes | None:
     op, float_pipe = instruction.op, precision(instruction)
     if product := tensor_product(instruction):
         return {"tensor": 2 if op == "wmma" and product.dtype != "fp64" else 1}
+    if op == "tcgen05":
+        return {"tensor" if "mma" in instruction.modifiers else "memory" if instruction.addresses else "control": 1}
     if op in _FREE:
         reads_special_register = instruction.sources and instruction.sources[0].startswith(("%tid", "%ctaid", "%lane"))
         return {"uniform": 1} if reads_special_register else {}

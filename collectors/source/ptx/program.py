@@ -8,10 +8,11 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from perfscope.collectors.source.ptx.accesses import space_of
+from perfscope.collectors.source.ptx.accesses import MemoryAccess, expects_bytes, space_of
 from perfscope.collectors.source.ptx.flow import BasicBlock, ControlFlow
 from perfscope.collectors.source.ptx.launch import LaunchState, initial_bytes
-from perfscope.collectors.source.ptx.pipes import find_pipes
+from perfscope.collectors.source.ptx.pipes import descriptor_of, find_pipes
+from perfscope.collectors.source.ptx.specialisation import find_workers
 from perfscope.collectors.source.ptx.syntax import Instruction, Variable, is_literal
 from perfscope.collectors.source.ptx.values import DTYPES, operation
 from perfscope.collectors.source.ptx.vectorising import find_accesses
@@ -26,6 +27,11 @@ class PtxProgram:
         self.flow, self.launch, self._variables = flow, launch, variables
         self.accesses = find_accesses(flow, launch.symbols)
         self.pipes = find_pipes(flow, self.accesses)
+        self.workers = find_workers(flow)
+        self.sets_up_copies = {each for each in flow.block_of if each.op == "tensormap" or expects_bytes(each)}
+        """The instructions that build tensor maps, or tell barriers what copies will bring."""
+        self.descriptors = {each: operand for each in flow.block_of if (operand := descriptor_of(each))}
+        """The operand that holds the shape of each ``tcgen05.mma``."""
         self.from_data: set[str] = set()
         """Registers whose values depend on data."""
         self.data_branches: dict[BasicBlock, list[BasicBlock]] = {}
@@ -38,7 +44,8 @@ class PtxProgram:
         self.needed_for_branches = self.origins(conditions)
         """Registers that known conditions come from."""
         addressing = [name for accesses in self.accesses.values() for access in accesses for name in access.operands()]
-        self.needed = self.origins([*conditions, *addressing])
+        addressing += [name for instruction in self.sets_up_copies for name in instruction.reads()]
+        self.needed = self.origins([*conditions, *addressing, *self.descriptors.values()])
         """Registers that addresses and known conditions come from. No others are computed."""
 
     def origins(self, names: Iterable[str], within: set[BasicBlock] | None = None) -> set[str]:
@@ -50,7 +57,8 @@ class PtxProgram:
             if name not in found:
                 found.add(name)
                 for instruction in self.flow.definitions.get(name, ()):
-                    if within is None or self.flow.block_of[instruction] in within:
+                    is_in_scope = within is None or self.flow.block_of[instruction] in within
+                    if is_in_scope and assumed_answer(instruction) is None:
                         stack += instruction.reads()
         return found
 
@@ -58,7 +66,14 @@ class PtxProgram:
         return not self.from_data.isdisjoint(instruction.reads())
 
     def has_address_from_data(self, instruction: Instruction) -> bool:
-        return any(access.base in self.from_data for access in self.accesses.get(instruction, ()))
+        return any(map(self.goes_where_data_says, self.accesses.get(instruction, ())))
+
+    def goes_where_data_says(self, access: MemoryAccess) -> bool:
+        return not self.from_data.isdisjoint(access.position)
+
+    @property
+    def has_bulk_copies(self) -> bool:
+        return any(access.bulk for accesses in self.accesses.values() for access in accesses)
 
     def can_compute(self, instruction: Instruction) -> bool:
         """Whether an instruction's results follow from its operands, with nothing read from the kernel's data."""
@@ -67,8 +82,8 @@ class PtxProgram:
             tables = [self._variables[name] for name in names if name in self._variables]
             return bool(tables) and all(initial_bytes(table) is not None for table in tables)
         return (
-            instruction.op in (*_WARP_OPS, "cvta", "isspacep")
-            or polls_barrier(instruction)
+            instruction.op in (*_WARP_OPS, "cvta", "isspacep", "mapa")
+            or assumed_answer(instruction) is not None
             or operation(instruction) is not None
         )
 
@@ -90,7 +105,7 @@ class PtxProgram:
                 continue
             self.from_data.add(name)
             for user in self.flow.uses.get(name, ()):
-                if not polls_barrier(user):
+                if assumed_answer(user) is None:
                     pending += user.results
                 block = self.flow.block_of[user]
                 if user is block.branch and block not in self.data_branches:
@@ -106,6 +121,11 @@ class PtxProgram:
         return [name for name in results if name in meeting.live]
 
 
-def polls_barrier(instruction: Instruction) -> bool:
-    """Whether it asks if a barrier has completed, to which the answer is taken to be yes."""
-    return instruction.op == "mbarrier" and bool({"try_wait", "test_wait"}.intersection(instruction.modifiers))
+def assumed_answer(instruction: Instruction) -> bool | None:
+    """The answer to a question that depends on timing, or None if the instruction asks none.
+
+    A barrier has always completed. No block takes over another's work, which leaves the launch's total the same.
+    """
+    if instruction.op == "mbarrier" and {"try_wait", "test_wait"}.intersection(instruction.modifiers):
+        return True
+    return False if instruction.op == "clusterlaunchcontrol" and "is_canceled" in instruction.modifiers else None

@@ -76,11 +76,16 @@ def _goes_to(program: PtxProgram, instruction: Instruction, shared: bool) -> boo
 
 
 def _awaits_copies(instruction: Instruction) -> bool:
-    return instruction.op == "cp" and ("wait_group" in instruction.modifiers or "wait_all" in instruction.modifiers)
+    return _is_own_copying(instruction) and not {"wait_group", "wait_all"}.isdisjoint(instruction.modifiers)
 
 
 def _starts_copy(instruction: Instruction) -> bool:
-    return instruction.op == "cp" and bool(instruction.addresses)
+    return _is_own_copying(instruction) and bool(instruction.addresses)
+
+
+def _is_own_copying(instruction: Instruction) -> bool:
+    """Whether it is of the ``cp.async`` family. TMA's loads are waited for at barriers instead."""
+    return instruction.op == "cp" and "bulk" not in instruction.modifiers
 
 
 class LatencyHiding:
@@ -123,7 +128,7 @@ class LatencyHiding:
         body = list(loops[-1].instructions()) if loops and _awaits_copies(wait) else []
         if not any(map(_starts_copy, body)):
             return None
-        commits = [each for each in body if each.op == "cp" and "commit_group" in each.modifiers]
+        commits = [each for each in body if _is_own_copying(each) and "commit_group" in each.modifiers]
         if "wait_all" in wait.modifiers or not commits:
             commits, pending = list(filter(_starts_copy, body)), 0
         else:

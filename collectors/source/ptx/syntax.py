@@ -74,6 +74,8 @@ class Instruction:
     line: int = 0
     types: tuple[str, ...] = ()
     """The modifiers that are types. Where there are two, as for ``cvt``, the result's comes first."""
+    coordinates: tuple[str, ...] = ()
+    """Those that follow a tensor map in its brackets, as in ``[map, {x, y}]``."""
 
     @property
     def type(self) -> str:
@@ -85,7 +87,7 @@ class Instruction:
 
     def reads(self) -> list[str]:
         """The registers and symbols that it reads."""
-        names = [name.lstrip("!") for name in self.sources if not is_literal(name)]
+        names = [name.lstrip("!") for name in (*self.sources, *self.coordinates) if not is_literal(name)]
         names += [address.base for address in self.addresses if not is_literal(address.base)]
         return [*names, self.guard] if self.guard else names
 
@@ -99,6 +101,7 @@ class Instruction:
             sources=tuple(map(new, self.sources)),
             addresses=tuple(AddressOperand(new(base), offset) for base, offset in self.addresses),
             labels=tuple(map(new, self.labels)),
+            coordinates=tuple(map(new, self.coordinates)),
             guard=self.guard and new(self.guard),
         )
 
@@ -123,6 +126,7 @@ class Function:
     returns: list[Variable]
     required_block: tuple[int, ...] | None
     max_threads: int | None
+    required_cluster: tuple[int, ...] | None
     body: list[Instruction] = field(default_factory=list)
 
 
@@ -168,6 +172,7 @@ def parse(text: str) -> Module:
                 returns=_parameters(header["returns"]),
                 required_block=_sides(header["directives"], "reqntid"),
                 max_threads=prod(largest_block) if largest_block else None,
+                required_cluster=_sides(header["directives"], "reqnctapercluster"),
             )
             position = _read_body(text, position, function)
             functions[function.name] = function
@@ -302,12 +307,16 @@ def _instruction(statement: str, text_line: int, line: int) -> Instruction:
         new.labels = (operands.pop().strip(),)
     new.addresses = tuple(_address(found) for found in map(_ADDRESS.match, operands) if found)
     new.sources = tuple(word for operand in operands if operand[0] != "[" for word in _WORD.findall(operand))
+    after_bases = (operand.partition(",")[2].rstrip("] ") for operand in operands if operand[0] == "[")
+    new.coordinates = tuple(word for rest in after_bases for word in _WORD.findall(rest))
     return new
 
 
 def _is_result(first_operand: str, op: str, modifiers: list[str]) -> bool:
     if op == "call":
         return first_operand[0] == "("
+    if op == "tcgen05":
+        return "ld" in modifiers
     has_result = "red" in modifiers if op in ("bar", "barrier") else op not in _NO_RESULT
     return has_result and first_operand[0] != "["
 

@@ -5,7 +5,7 @@ waits for loads are added to those. Each sampled block counts for as many blocks
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import reduce
 
 import numpy as np
@@ -14,7 +14,14 @@ from perfscope.collectors.source.counts import ExecutedWork
 from perfscope.collectors.source.ptx.flow import BasicBlock
 from perfscope.collectors.source.ptx.interpreter import Interpreter
 from perfscope.collectors.source.ptx.memory import MemoryCounter
-from perfscope.collectors.source.ptx.pipes import Pipes, flops, is_predicated, precision, tensor_product
+from perfscope.collectors.source.ptx.pipes import (
+    Pipes,
+    described_product,
+    flops,
+    is_predicated,
+    precision,
+    tensor_product,
+)
 from perfscope.collectors.source.ptx.round_trips import LatencyHiding, round_trips
 from perfscope.collectors.source.ptx.sampling import BlockSample
 from perfscope.collectors.source.ptx.syntax import Instruction
@@ -32,6 +39,7 @@ _PIPES_IDLE_WITHOUT_LANES = ("memory", "tensor", "fp64", "sfu")
 class LaunchTotals:
     def __init__(self, interpreter: Interpreter, memory: MemoryCounter, sample: BlockSample) -> None:
         self._program, self._tallies, self._sample = interpreter.program, interpreter.tallies, sample
+        self._descriptors = interpreter.descriptors
         self._warps_per_block = self._program.launch.warps_per_block
         self.by_instruction: dict[Instruction, Fields] = defaultdict(lambda: defaultdict(float))
         """The fields of `ExecutedWork` for each instruction that ran."""
@@ -49,6 +57,7 @@ class LaunchTotals:
             self._add_block(block)
         self._add_memory(memory)
         self._add_global_round_trips()
+        self._add_waits_for_bulk_copies(interpreter.copies.barriers)
         for group, waits in self._waits(shared=True):
             self.by_instruction[group[0]]["shared_round_trips"] += self.of_launch(waits)
 
@@ -118,15 +127,22 @@ class LaunchTotals:
     def _add_flops_and_synchronisation(
         self, instruction: Instruction, fields: Fields, warps: float, lanes: float
     ) -> None:
-        if instruction.op.endswith("mma") and (product := tensor_product(instruction)):
-            self.tensor_flops[product.dtype] += product.flops * warps
-            fields["tensor_flops"] = product.flops * warps
-            fields["shared_wavefronts"] = fields["shared_ideal_wavefronts"] = product.shared_wavefronts * warps
+        product, times = tensor_product(instruction) if instruction.op.endswith("mma") else None, warps
+        if instruction in self._descriptors:
+            product, times = described_product(instruction, self._descriptors[instruction]), lanes
+        if product:
+            self.tensor_flops[product.dtype] += product.flops * times
+            fields["tensor_flops"] = product.flops * times
+            fields["shared_wavefronts"] = fields["shared_ideal_wavefronts"] = product.shared_wavefronts * times
         elif per_lane := flops(instruction):
             fields[f"{precision(instruction)}_flops"] = per_lane * lanes
         elif instruction.op == "shfl":
             fields["shuffles"] = warps
-        elif instruction.op in ("bar", "barrier") and "warp" not in instruction.modifiers:
+        elif (
+            instruction.op in ("bar", "barrier")
+            and "warp" not in instruction.modifiers
+            and not _only_signals(instruction)
+        ):
             fields["barriers"] = warps
 
     def _add_memory(self, memory: MemoryCounter) -> None:
@@ -152,6 +168,26 @@ class LaunchTotals:
             self.by_instruction[group[0]]["global_round_trips"] += self.of_launch(waits)
             self.warp_round_trips += waits
 
+    def _add_waits_for_bulk_copies(self, barriers: Mapping[Instruction, set[int]]) -> None:
+        """Each time that a barrier is told to expect bytes, the block will wait for them once.
+
+        A loop that takes turns on N barriers has a pipeline of N stages. Copies outside loops are in flight together.
+        """
+        block_of = self._program.flow.block_of
+        waits_outside_loops = np.zeros((1, 1))
+        for instruction in barriers:
+            tally = self._tallies[instruction if instruction in self._tallies else block_of[instruction]]
+            waits, fields = tally.warps.max(1, keepdims=True), self.by_instruction[instruction]
+            if loops := block_of[instruction].loops:
+                stages = set().union(*(barriers[each] for each in barriers if block_of[each] in loops[-1].blocks))
+                fields["copy_waits"] += self.of_launch(waits)
+                fields["copy_lead_steps"] += (len(stages) - 1) * self.of_launch(waits)
+            else:
+                further_waits = np.maximum(waits - waits_outside_loops, 0)
+                fields["global_round_trips"] += self.of_launch(further_waits)
+                waits_outside_loops = waits_outside_loops + further_waits
+        self.warp_round_trips += waits_outside_loops
+
     def _waits(self, *, shared: bool) -> Iterator[tuple[list[Instruction], Array]]:
         """The loads of each round trip that ran, and how often each warp made it: as often as its most run load."""
         tallies, block_of = self._tallies, self._program.flow.block_of
@@ -160,6 +196,11 @@ class LaunchTotals:
                 tallied = {instruction if instruction in tallies else block_of[instruction] for instruction in ran}
                 most_runs = reduce(np.maximum, (tallies[each].warps for each in tallied))
                 yield ran, most_runs * self._share_after_unrolling.get(ran[0], 1)
+
+
+def _only_signals(barrier: Instruction) -> bool:
+    """A cluster's barrier is an arrival and then a wait, which count as one."""
+    return {"cluster", "arrive"}.issubset(barrier.modifiers)
 
 
 def _rounded(fields: Fields) -> ExecutedWork:

@@ -30,13 +30,27 @@ _MOST_CONFIGS = 8
 """Of one autotuned kernel. Each takes about a second to compile and analyse."""
 
 
+class _TensorMap(NamedTuple):
+    """The source analysis's `TensorMap`."""
+
+    element_bytes: float
+    shape: tuple[int, ...]
+    box: tuple[int, ...]
+    strides_bytes: tuple[int, ...]
+
+
 class _Launch(NamedTuple):
     ptx: str
     """The name of its file."""
     grid: tuple[int, ...]
     threads: int
+    cluster: tuple[int, ...]
     shared_bytes: int
     args: tuple[Any, ...]
+
+    def described(self) -> dict[str, Any]:
+        args = [arg._asdict() if isinstance(arg, _TensorMap) else arg for arg in self.args]
+        return {**self._asdict(), "args": args}
 
 
 class _Tuning(threading.local):
@@ -134,12 +148,15 @@ def _launch(source: Any, metadata: Any, *given: Any) -> None:
         return
     folded = [name for name in getattr(source, "constants", ()) if not isinstance(name, tuple)]  # before Triton 3.3
     kept = [(kind, arg) for (name, kind), arg in zip(source.signature.items(), args) if name not in folded]
+    # Triton's grid counts clusters. Their shape was the compiler's choice before Triton 3.6.
+    cluster = tuple(getattr(metadata, "cluster_dims", None) or (metadata.num_ctas, 1, 1))
     launch = _Launch(
         ptx=_ptx_file(metadata.hash, metadata.name),
-        grid=grid,
+        grid=tuple(clusters * blocks for clusters, blocks in zip(grid, cluster)),
         threads=_WARP * metadata.num_warps,
+        cluster=cluster,
         shared_bytes=metadata.shared,
-        args=tuple(_parameters(kept)),
+        args=tuple(_parameters(kept, iter(getattr(metadata, "tensordesc_meta", None) or ()))),
     )
     if _tuning.launches is None:
         _record(metadata.name, args, [launch])
@@ -154,14 +171,34 @@ def _ptx_file(digest: str, name: str) -> str:
     return str(cache.get_file(f"{name[:150]}.ptx") or next(Path(cache.cache_dir).glob("*.ptx"), ""))
 
 
-def _parameters(arguments: Sequence[tuple[Any, Any]]) -> Iterator[Any]:
-    """What the compiled kernel is passed: no constants, and ``ptr`` for whatever is not a number."""
+def _parameters(arguments: Sequence[tuple[Any, Any]], map_layouts: Iterator[Any]) -> Iterator[Any]:
+    """What the compiled kernel is passed: no constants, and ``ptr`` for whatever is not a number or a descriptor.
+
+    ``map_layouts`` has the compiler's choices for each tensor descriptor in turn, or none if the card lacks TMA.
+    """
     for kind, arg in arguments:
         if isinstance(kind, tuple):
-            yield from _parameters(list(zip(kind, arg)))
+            yield from _parameters(list(zip(kind, arg)), map_layouts)
+        elif kind.startswith("tensordesc"):
+            yield from _descriptor_parameters(arg, next(map_layouts, None))
         elif kind != "constexpr" and arg is not None:
             is_number = isinstance(arg, (int, float)) and not kind.startswith("*")
             yield (int(arg) if isinstance(arg, int) else float(arg)) if is_number else "ptr"
+
+
+def _descriptor_parameters(descriptor: Any, layout: dict[str, Any] | None) -> list[Any]:
+    shape, strides = [int(side) for side in descriptor.shape], [int(stride) for stride in descriptor.strides]
+    if layout is None:  # The kernel computes the addresses itself. Its flags vary with Triton's version.
+        flags = [0 for flag in ("padding", "round_f32_to_tf32") if hasattr(descriptor, flag)]
+        return ["ptr", *shape, *strides, *flags, *shape, *strides]
+    values_per_element = 2 if layout["fp4_padded"] else 1
+    tensor_map = _TensorMap(
+        element_bytes=layout["elem_size"] / values_per_element,
+        shape=(shape[-1] * values_per_element, *reversed(shape[:-1])),
+        box=tuple(reversed(layout["block_size"])),
+        strides_bytes=tuple(stride * layout["elem_size"] for stride in reversed(strides[:-1])),
+    )
+    return [tensor_map, *shape, *strides]
 
 
 def _record(name: str, args: Sequence[Any], launches: Sequence[_Launch]) -> None:
@@ -173,7 +210,7 @@ def _record(name: str, args: Sequence[Any], launches: Sequence[_Launch]) -> None
     opaque.seen.telling_kernels += 1
     # As for operators, a float such as a learning rate may differ between launches that do the same work.
     alike = [one._replace(args=tuple([arg for arg in one.args if not isinstance(arg, float)])) for one in launches]
-    opaque.record(f"triton::{name}", tensors, tuple(alike), launches=[one._asdict() for one in launches])
+    opaque.record(f"triton::{name}", tensors, tuple(alike), launches=[one.described() for one in launches])
 
 
 def _never_failing(run: Any) -> Any:
@@ -196,8 +233,8 @@ def _record_failed(name: str, args: Sequence[Any], error: BaseException) -> None
     reason = " ".join(str(getattr(error, "error_message", None) or error).split())[-200:]
     journal.note(
         "caution",
-        f"Triton could not build {name} for this card ({type(error).__name__}: {reason}), so it may fail on a real "
-        "one. It is timed by its tensors' bytes.",
+        f"Triton {importlib.import_module('triton').__version__} could not build {name} for this card "
+        f"({type(error).__name__}: {reason}), so it may fail on a real one. It is timed by its tensors' bytes.",
     )
     _record(name, args, [])
 
