@@ -22,6 +22,9 @@ _DIRECTIVE = re.compile(
     re.ASCII,
 )
 _PROBE = re.compile(rf'\b__has_include\w*(?:[ \t]*\([ \t]*(?:[<"]({_NAME})[>"]|[^()\n]*)[ \t]*\))?', re.ASCII)
+_CODE_FLAG = re.compile(
+    r"(?<!\S)--?(use_fast_math|maxrregcount|ftz|prec-div|prec-sqrt|fmad)([ =](?:\d{1,3}|true|false))?(?!\S)", re.ASCII
+)
 _REFUSAL = "error only CUDA headers, and headers in folders that the command line names, can be included:"
 
 
@@ -30,6 +33,15 @@ class SourceText(msgspec.Struct, frozen=True):
     name: str = "kernel.cu"
     """For messages. It is never opened."""
     headers: dict[str, str] = {}
+    flags: tuple[str, ...] = ()
+    """What nvcc would be given. Only `code_options` reach the compiler."""
+
+    @property
+    def code_options(self) -> list[str]:
+        """The flags that change a kernel's machine code, and can do nothing else."""
+        return [
+            f"--{flag[1]}{re.sub('[ =]+', '=', flag[2] or '')}" for flag in _CODE_FLAG.finditer(" ".join(self.flags))
+        ]
 
 
 def with_headers(text: str, name: str, folders: Sequence[Path], *, anywhere: bool = False) -> SourceText:

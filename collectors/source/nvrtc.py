@@ -21,6 +21,7 @@ from perfscope.collectors.source.host_code import device_code
 from perfscope.collectors.source.includes import SourceText, closed, plain_name
 from perfscope.collectors.source.libraries import bindings, header_folders
 from perfscope.collectors.source.prelude import RUNTIME_HEADERS, cub_headers, is_host_header, prelude
+from perfscope.collectors.source.torch_headers import is_torch_header, may_be_stand_ins_fault, torch_stand_ins
 from perfscope.core.candidate import Value
 
 _PRELUDE = "parameters.inc"
@@ -93,7 +94,7 @@ def compile_cuda(
         files[file], names = closed(text)
         included |= names
     absent = {header for header in included - files.keys() if not _is_cuda_header(header)}
-    options = [f"-arch={architecture}", *_common_options(), f"-include={_PRELUDE}"]
+    options = [f"-arch={architecture}", *_common_options(), *source.code_options, f"-include={_PRELUDE}"]
     options += [f"-I{folder}" for folder in header_folders()]
 
     def attempt(files: dict[str, str], *, long_long: bool = False) -> _Output:
@@ -102,9 +103,8 @@ def compile_cuda(
         long_long |= bool(_DECLARES_INTEGERS.search(code))
         prelude_text, _ = closed(prelude(code, params, long_long=long_long))
         own_headers = {file: text for file, text in files.items() if file != name}
-        headers = (
-            _library_stand_ins(included, code) | dict.fromkeys(absent, "") | own_headers | {_PRELUDE: prelude_text}
-        )
+        stand_ins = _library_stand_ins(included, code) | torch_stand_ins(included, f"{code}\n{kernel}")
+        headers = dict.fromkeys(absent, "") | stand_ins | own_headers | {_PRELUDE: prelude_text}
         output = confined(lambda: _compile(files[name], name, headers, kernel, options), header_folders())
         if not long_long and _CLASHES_WITH_PRELUDE.search(output.log):
             return attempt(files, long_long=True)
@@ -117,7 +117,7 @@ def compile_cuda(
         output = whole
 
     if not output.cubin:
-        lacking = sorted(header for header in absent if not is_host_header(header))
+        lacking = sorted(header for header in absent if not (is_host_header(header) or is_torch_header(header)))
         raise _failure(output.log, kernel, lacking, declared=_DECLARED_KERNEL.findall(device_files[name]))
     if kernel is None and ".entry" not in output.ptx and (template := _TEMPLATE_KERNEL.search(device_files[name])):
         raise _unnamed_template(template[1])
@@ -163,6 +163,10 @@ def _failure(log: str, kernel: str | None, lacking: Sequence[str], declared: Seq
     for folder in header_folders():
         log = log.replace(f"{folder}/", "")
     error = first_error(log)
+    if may_be_stand_ins_fault(error):
+        return NotModelledError(
+            f"it has a mistake, or uses what perfscope's stand-in for PyTorch's headers lacks: {error}"
+        )
     if error.startswith("__nv_name_map"):
         if kernel and kernel in declared:
             return _unnamed_template(kernel)

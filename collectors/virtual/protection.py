@@ -13,6 +13,7 @@ from platformdirs import user_cache_path
 from perfscope.collectors.live.tracer import CommandLine
 from perfscope.collectors.source.confinement import FIRST_WITH_TRUNCATE, landlock_version
 from perfscope.collectors.virtual.file_changes import LAYERS, PROTECTION_VARIABLE, WRITABLE_VARIABLE, watch_files
+from perfscope.collectors.virtual.inject.host_programs import toolchain
 from perfscope.core.errors import InputError
 
 PROTECTIONS = ("overlay", "landlock", "python")
@@ -27,7 +28,7 @@ def protected(program: CommandLine, scratch: Path) -> CommandLine:
     scratch = scratch.resolve()
     temporary = scratch / "tmp"
     temporary.mkdir(parents=True, exist_ok=True)
-    own_cache = _own_cache(scratch)
+    own_cache = own_cache_folder(scratch)
     writable = [str(folder) for folder in (scratch, own_cache, *_caches(program.env), *_chosen_folders(program.env))]
     protection = _strongest(program.env, scratch, writable)
     settings = {
@@ -42,6 +43,7 @@ def protected(program: CommandLine, scratch: Path) -> CommandLine:
         # What is compiled for a virtual GPU must never be found by a run on a real one.
         "TORCHINDUCTOR_CACHE_DIR": str(own_cache / "inductor"),
         "TRITON_CACHE_DIR": str(own_cache / "triton"),
+        toolchain.CACHE_VARIABLE: str(own_cache / "extensions"),
     }
     if protection == "python" or (protection == "landlock" and landlock_version() < FIRST_WITH_TRUNCATE):
         watch_files(program.command, scratch, writable)
@@ -66,7 +68,8 @@ def _strongest(env: Mapping[str, str], scratch: Path, writable: list[str]) -> st
     return "python"
 
 
-def _own_cache(scratch: Path) -> Path:
+def own_cache_folder(scratch: Path) -> Path:
+    """Where what is compiled for the virtual GPU is kept: ``scratch``, if the user's cache cannot be written."""
     folder = user_cache_path("perfscope", appauthor=False) / "virtual"
     return folder.resolve() if _is_writable(folder, create=True) else scratch
 

@@ -24,7 +24,10 @@ from perfscope.collectors.virtual.calls.limits import CallLimits
 from perfscope.collectors.virtual.calls.orders import MOST_MESSAGE_BYTES, OUTPUT, Ending, Order
 from perfscope.collectors.virtual.calls.record import CallFailure, CallRecord, one_line, read_call
 from perfscope.collectors.virtual.calls.request import CallRequest
+from perfscope.collectors.virtual.inject.host_programs import toolchain
+from perfscope.collectors.virtual.inject.host_programs.errors import NotFollowed
 from perfscope.collectors.virtual.launch import virtual_variables
+from perfscope.collectors.virtual.protection import own_cache_folder
 from perfscope.core.errors import UnavailableError, missing_extra, os_reason
 from perfscope.core.gpu import Gpu
 
@@ -52,7 +55,7 @@ class _Runner:
     """Its nursery starts with the first call that the cache lacks, and again if it has gone."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock, self._preparing = threading.Lock(), threading.Lock()
         self._nursery: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._threads: ThreadPoolExecutor | None = None
 
@@ -96,7 +99,14 @@ class _Runner:
     ) -> CallRecord | CallFailure:
         with _scratch(request) as folder:
             environment = virtual_variables(gpu, folder, {}, strict=True)
-            order = Order(folder=str(folder), environment=environment, limits=limits, confined=confined)
+            prepared = self._prepared_headers(request, folder)
+            order = Order(
+                folder=str(folder),
+                environment=environment | {toolchain.PREPARED_VARIABLE: str(prepared or "")},
+                limits=limits,
+                confined=confined,
+                shared_folders=(str(prepared),) if prepared else (),
+            )
             ending = self._order(order, cancelled)
             if ending is None:
                 return CallFailure("limit", "the process that runs candidates ended, perhaps for want of memory")
@@ -105,6 +115,13 @@ class _Runner:
             if ending.excess:
                 return CallFailure("limit", ending.excess)
             return read_call(folder) or _crash(ending.status, folder)
+
+    def _prepared_headers(self, request: CallRequest, scratch: Path) -> Path | None:
+        """What CUDA extensions are built against. It is made here, so that no candidate can change it for another."""
+        if b"cpp_extension" in msgspec.json.encode(request):
+            with self._preparing, suppress(NotFollowed, OSError):  # the call meets the same problem, and reports it
+                return toolchain.prepare(own_cache_folder(scratch) / "extensions")
+        return None
 
     def _order(self, order: Order, cancelled: socket.socket) -> Ending | None:
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)

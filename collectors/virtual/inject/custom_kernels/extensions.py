@@ -1,4 +1,8 @@
-"""Compiled CUDA extensions. Their code never runs: a call with GPU tensors is recorded by its name."""
+"""CUDA extensions.
+
+One that comes as source has its host code run by `host_programs`, which records each launch. For one that is installed,
+or whose host code cannot be run here, a call with GPU tensors is recorded by its name.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +17,11 @@ from typing import Any
 
 import torch
 
+from ..failures import Unsupported
+from ..host_programs.errors import ExtensionCompileError, NotFollowed
+from ..host_programs.extension import HostExtension
+from ..host_programs.sources import as_list, file_sources, inline_sources
+from ..journal import SETTINGS, journal
 from . import opaque
 
 _TORCH_CUDA_LIBRARIES = ("libc10_cuda.so", "libtorch_cuda.so")
@@ -27,6 +36,45 @@ class StandIn(ModuleType):
         if name.startswith("__"):
             raise AttributeError(name)
         return _recording(f"{self.__name__}::{name}", None)
+
+
+class FromSource(ModuleType):
+    """What ``load`` and ``load_inline`` give for CUDA sources. If its host code fails, it goes on as a `StandIn`."""
+
+    def __init__(self, name: str, extension: HostExtension) -> None:
+        super().__init__(name)
+        self.__extension: HostExtension | None = extension
+        self.__not_followed: set[str] = set()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") and "__" in name:
+            raise AttributeError(name)
+        try:
+            if self.__extension and not self.__extension.has_function(name):
+                raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
+        except (ExtensionCompileError, NotFollowed) as error:
+            _give_up(f"The extension {self.__name__}", error)
+            self.__extension = None
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if self.__extension and name not in self.__not_followed:
+                try:
+                    return self.__extension.call(name, args, kwargs)
+                except NotFollowed as error:
+                    _give_up(f"{self.__name__}::{name}", error)
+                    self.__not_followed.add(name)
+            return _record_by_name(f"{self.__name__}::{name}", [*args, *kwargs.values()], sys._getframe(1))
+
+        setattr(self, name, call)
+        return call
+
+
+def _give_up(subject: str, error: Exception) -> None:
+    is_certain = isinstance(error, ExtensionCompileError)
+    if SETTINGS["strict"]:
+        raise error if is_certain else Unsupported(str(error))
+    verdict = "would not build for a real GPU" if is_certain else "was not followed"
+    journal.note("caution", f"{subject} {verdict}, and is timed by its tensors' bytes: {error}.")
 
 
 class WhenMissing:
@@ -76,20 +124,23 @@ def _uses_torch_cuda(path: str) -> bool:
     return any(library.encode() in header for library in _TORCH_CUDA_LIBRARIES)
 
 
-def skip_builds(cpp_extension: Any) -> None:
+def replace_builds(cpp_extension: Any) -> None:
     """``load`` and ``load_inline`` need nvcc for CUDA sources. Other sources are built as usual."""
-    for name in ("load", "load_inline"):
-        setattr(cpp_extension, name, _unless_cuda(getattr(cpp_extension, name)))
+    cpp_extension.load = _unless_cuda(cpp_extension.load, file_sources)
+    cpp_extension.load_inline = _unless_cuda(cpp_extension.load_inline, inline_sources)
 
 
-def _unless_cuda(build: Any) -> Any:
+def _unless_cuda(build: Any, read_sources: Any) -> Any:
     @functools.wraps(build)
     def load(*args: Any, **kwargs: Any) -> Any:
         given = inspect.signature(build).bind(*args, **kwargs).arguments
-        sources = given.get("sources", [])
-        files = [sources] if isinstance(sources, (str, Path)) else sources
-        if given.get("cuda_sources") or given.get("with_cuda") or any(str(file).endswith(".cu") for file in files):
-            return StandIn(given["name"])
+        has_cuda_file = any(str(file).endswith(".cu") for file in as_list(given.get("sources")))
+        # A candidate has no time for PyTorch's real headers, which take most of a minute to compile.
+        if given.get("cuda_sources") or given.get("with_cuda") or has_cuda_file or SETTINGS["strict"]:
+            if not given.get("is_python_module", True):
+                _give_up(f"The extension {given['name']}", NotFollowed("it registers operators, and is no module"))
+                return StandIn(given["name"])
+            return FromSource(given["name"], HostExtension(given["name"], lambda: read_sources(given)))
         return build(*args, **kwargs)
 
     return load
@@ -97,18 +148,25 @@ def _unless_cuda(build: Any) -> Any:
 
 def _recording(name: str, function: Any) -> Any:
     def call(*args: Any, **kwargs: Any) -> Any:
-        tensors = opaque.gpu_tensors([*args, *kwargs.values()])
-        if not tensors:
-            return function(*args, **kwargs) if function else None
-        count = _results_taken(sys._getframe(1))
-        results = [torch.empty_like(tensors[0]) for _ in range(1 if count is None else count)]
-        if results:
-            opaque.note_guessed_results(name)
-        opaque.doubt_contents(tensors)
-        opaque.record(name, tensors + results)
-        return results[0] if count is None else tuple(results)
+        arguments = [*args, *kwargs.values()]
+        if function and not opaque.gpu_tensors(arguments):
+            return function(*args, **kwargs)
+        return _record_by_name(name, arguments, sys._getframe(1))
 
     return call
+
+
+def _record_by_name(name: str, arguments: list[Any], caller: Any) -> Any:
+    tensors = opaque.gpu_tensors(arguments)
+    if not tensors:
+        return None
+    count = _results_taken(caller)
+    results = [torch.empty_like(tensors[0]) for _ in range(1 if count is None else count)]
+    if results:
+        opaque.note_guessed_results(name)
+    opaque.doubt_contents(tensors)
+    opaque.record(name, tensors + results)
+    return results[0] if count is None else tuple(results)
 
 
 def _results_taken(caller: Any) -> int | None:

@@ -18,5 +18,5 @@ def install() -> None:
         after_import(interface, flash_attn.install)
     importer: Any = extensions.WhenMissing(flash_attn.BINARY)
     sys.meta_path.append(importer)
-    after_import("torch.utils.cpp_extension", extensions.skip_builds)
+    after_import("torch.utils.cpp_extension", extensions.replace_builds)
     extensions.watch_imports()

@@ -1,0 +1,121 @@
+"""C++ for every operator of the installed PyTorch: a function in ``at``, and a method where tensors have one.
+
+Each takes any arguments and sends them to Python, where `aten` picks the overload. Only the result is typed.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any, Iterator, NamedTuple
+
+import torch
+
+OPTIONS = ("dtype", "layout", "device", "pin_memory")
+"""The arguments that C++ takes as one ``TensorOptions``."""
+_BY_HAND = set(
+    [
+        "to",
+        "item",
+        "data",
+        "size",
+        "stride",
+        "dim",
+        "numel",
+        "storage_offset",
+        "element_size",
+        "is_contiguous",
+        "is_floating_point",
+        "index_put_",
+        "index",
+        "device",
+        "get_device",
+        "is_cuda",
+        "is_cpu",
+        "is_sparse",
+        "sizes",
+        "strides",
+        "layout",
+        "requires_grad",
+    ]
+)
+_RESULTS = {"Tensor": "Tensor", "List[Tensor]": "std::vector<Tensor>", "bool": "bool", "int": "int64_t"}
+_RESULTS.update(float="double", number="Scalar")
+_TENSOR_OR_PAIR = {"Tensor", "std::tuple<Tensor, Tensor>"}
+
+
+class Parameter(NamedTuple):
+    name: str
+    kind: str
+    """As the schema has it, or ``options``."""
+    is_optional: bool
+    is_keyword: bool
+
+
+def overloads(name: str) -> Iterator[tuple[Any, list[Parameter]]]:
+    """The operators that a name in C++ may mean, each with its parameters in C++'s order: ``mm_out`` has its first."""
+    is_out = name.endswith("_out")
+    packet = getattr(torch.ops.aten, name[: -len("_out")] if is_out else name, None)
+    for overload in packet.overloads() if hasattr(packet, "overloads") else ():
+        operator = getattr(packet, overload)
+        arguments = operator._schema.arguments
+        outputs = [argument for argument in arguments if argument.is_out]
+        if bool(outputs) == is_out and torch._C._dispatch_has_kernel(operator.name()):
+            yield operator, _parameters([*outputs, *(argument for argument in arguments if not argument.is_out)])
+
+
+def _parameters(arguments: list[Any]) -> list[Parameter]:
+    has_options = set(OPTIONS) <= {argument.name for argument in arguments}
+    parameters = []
+    for argument in arguments:
+        if not has_options or argument.name not in OPTIONS:
+            kind = str(argument.real_type).replace("SymInt", "int")
+            parameters.append(Parameter(argument.name, kind, argument.has_default_value(), argument.kwarg_only))
+        elif argument.name == OPTIONS[0]:
+            parameters.append(Parameter("options", "options", True, True))
+    return parameters
+
+
+def headers() -> dict[str, str]:
+    """The text of the two headers that tensor.h includes."""
+    operators = (name.partition(".")[0].partition("::") for name in torch._C._dispatch_get_all_op_names())
+    names = {name for space, _, name in operators if space == "aten" and not name.startswith("__")}
+    functions, methods = [], []
+    for name in sorted({*names, *(f"{name}_out" for name in names)} - _BY_HAND):
+        for result, counts in _results(name).items():
+            for fewest, most in _runs(counts):
+                functions.append(_definition(name, result, fewest, most, is_method=False))
+                if most and hasattr(torch.Tensor, name):
+                    methods.append(_definition(name, result, max(fewest - 1, 0), most - 1, is_method=True))
+    return {"aten_functions.h": "\n".join(functions), "aten_methods.h": "\n".join(methods)}
+
+
+def _results(name: str) -> dict[str, list[int]]:
+    """For each type of result, the numbers of arguments that give it."""
+    by_count = defaultdict(list)
+    for operator, parameters in overloads(name):
+        parts = [_RESULTS.get(str(result.type), "") for result in operator._schema.returns] or ["void"]
+        if all(parts):
+            for count in range(sum(not parameter.is_optional for parameter in parameters), len(parameters) + 1):
+                by_count[count].append(parts[0] if len(parts) == 1 else f"std::tuple<{', '.join(parts)}>")
+    counts = defaultdict(list)
+    for count, results in sorted(by_count.items()):
+        counts["perfscope::TensorOrPair" if set(results) == _TENSOR_OR_PAIR else results[0]].append(count)
+    return counts
+
+
+def _runs(counts: list[int]) -> Iterator[tuple[int, int]]:
+    """The first and last of each run of consecutive numbers."""
+    firsts = [count for count in counts if count - 1 not in counts]
+    return zip(firsts, [count for count in counts if count + 1 not in counts])
+
+
+def _definition(name: str, result: str, fewest: int, most: int, *, is_method: bool) -> str:
+    parameters = ", ".join(f"const Arg& a{n}{' = perfscope::absent' if n >= fewest else ''}" for n in range(most))
+    sent = ", ".join([f'"{name}"', "*this" if is_method else "Arg()", *(f"a{n}" for n in range(most))])
+    if result == "perfscope::TensorOrPair":  # it is not complete until Tensor is
+        heading = f"template <class Result = {result}> Result"
+        result = "Result"
+    else:
+        heading = f"inline {result}"
+    body = f'return perfscope::Read<{result}>::from(perfscope::ask("aten", {{{sent}}}));'
+    return f"{heading} {name}({parameters}){' const' if is_method else ''} {{ {body} }}"

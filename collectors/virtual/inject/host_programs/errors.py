@@ -1,0 +1,9 @@
+"""The two ways in which an extension's launches can stay unknown."""
+
+
+class ExtensionCompileError(RuntimeError):
+    """It would not build for a real GPU either."""
+
+
+class NotFollowed(Exception):
+    """Its host code cannot be built or run here, though it may work with a real GPU."""
