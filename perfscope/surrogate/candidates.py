@@ -1,6 +1,7 @@
 """Candidates from Python values or a JSON Lines file, checked."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from os import PathLike
@@ -9,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from perfscope.core.candidate import Candidate, Value
+from perfscope.core.candidate import PYTHON_LANGUAGES, Candidate, Value
 from perfscope.core.errors import InputError
 from perfscope.core.fields import convert
 from perfscope.core.json_lines import json_values
@@ -24,6 +25,7 @@ MAX_ID_CHARACTERS = 2_000
 
 _DOCS = "docs/search/rank.md"
 _MEASUREMENTS = frozenset(("time_s", "time_ms", "time_us", "energy_j", "cache", "results", "Results"))
+_PYTHON_IMPORT = re.compile(r"^(?:import|from) (?:torch|triton)\b", re.MULTILINE)
 _FORMS = {
     "id": "id is a name of your choice",
     "params": "params is an object of numbers, flags and text",
@@ -59,6 +61,15 @@ def candidates_in(data: bytes, path: Path, source: Callable[[str], str]) -> list
     raise InputError(f"{path} has no candidates. Write one a line: see {_DOCS}.")
 
 
+def holds_python(item: Mapping[str, Any]) -> bool:
+    """Whether a candidate's fields give Python source. With no ``language``, an import of torch or Triton shows it."""
+    if not isinstance(source := item.get("source"), str):
+        return False
+    if "language" in item:
+        return str(item["language"]).strip().lower() in PYTHON_LANGUAGES
+    return "grid" not in item and _PYTHON_IMPORT.search(source) is not None
+
+
 def _checked(items: Iterable[tuple[str, Any]], source: Callable[[str], str] | None) -> list[Candidate]:
     by_id: dict[str, Candidate] = {}
     reference = None
@@ -86,6 +97,8 @@ def _converted(item: Any, source: Callable[[str], str] | None) -> Candidate:
         raise InputError(f'{item!r:.60} is not a candidate. Write an object like {{"id": "a", "params": {{...}}}}.')
     if "file" in item:
         item = _with_source(item, source)
+    if "source" in item and "language" not in item and holds_python(item):
+        item = {**item, "language": "python"}
     try:
         return convert(item, Candidate)
     except msgspec.ValidationError:

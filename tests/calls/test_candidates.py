@@ -10,6 +10,7 @@ from perfscope.collectors.virtual.calls import runner
 from perfscope.collectors.virtual.calls.request import files_named
 from perfscope.core.candidate import Candidate
 from perfscope.core.catalogue import find_gpu
+from perfscope.dashboard.pages.ranking import candidate_panel
 from perfscope.models.forecaster import Forecaster
 from perfscope.server.app import create_app
 from perfscope.surrogate.python_calls import candidate_calls
@@ -98,6 +99,11 @@ def test_a_call_that_outgrows_the_gpu_is_infeasible():
     assert row["decision"] == "infeasible" and row["reason"].startswith("It needs")
 
 
+def test_what_only_the_virtual_gpu_lacks_is_not_called_infeasible():
+    row = ranked(doing("a", "import torch; torch.cuda.get_device_properties(0).pci_bus_id"))["a"]
+    assert row["decision"] == "measure" and "needs a real GPU" in row["reason"]
+
+
 def test_a_repeat_comes_from_the_cache_until_an_imported_file_changes(tmp_path, monkeypatch):
     (tmp_path / "step.py").write_text("def step(x): return x.sin()")
     (tmp_path / "a.py").write_text("from step import step\n" + DOUBLE.replace("2 * x", "step(x)"))
@@ -129,7 +135,7 @@ def test_only_the_source_files_that_are_named_are_taken_along(tmp_path):
 
 
 def test_a_surrogate_forecasts_python_unless_told_not_to():
-    assert perfscope.Surrogate([doing("a", "")], "a100").forecast("a").value > 0
+    assert perfscope.Surrogate([{"id": "a", "source": DOUBLE}], "a100").forecast("a").value > 0
     assert perfscope.Surrogate([doing("a", "")], "a100", run_python=False).forecast("a") is None
 
 
@@ -161,3 +167,11 @@ def test_mcp_takes_a_folder_and_runs_it_only_with_the_flag(run_python, tmp_path)
     (tmp_path / "fused.py").write_text(ATTEMPT)
     text = _Tools((), run_python=run_python).rank(str(tmp_path), "a100", reference=str(tmp_path / "problem.py"))
     assert ("aten::addmm" in text, "--run-python" in text) == (run_python, not run_python)
+
+
+def test_the_dashboard_shows_each_launch_and_the_reference():
+    digest = pasted.keep_files([("fused.py", ATTEMPT.encode()), ("reference.py", PROBLEM.encode())])
+    ranking = pasted.pasted_ranking(digest, find_gpu("a100"), None, "time", run_python=True)
+    (row,) = (row for row in ranking.rows if row.id == "fused.py")
+    panel = str(candidate_panel(row, pasted.pasted_candidates(digest)[row.id]))
+    assert "1 x aten::addmm" in panel and "Its reference" in panel

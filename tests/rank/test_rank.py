@@ -72,7 +72,7 @@ def test_the_documented_files_and_command(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, text in zip(("configs", "a100", "so-far"), snippets("search/rank.md", "json"), strict=True):
         (tmp_path / f"{name}.jsonl").write_text(text)
-    ranking = run_json(*shlex.split(snippets("search/rank.md", "sh")[1])[1:])["ranking"]
+    ranking = run_json(*shlex.split(snippets("search/rank.md", "sh")[-1])[1:])["ranking"]
     assert {row["id"]: row["decision"] for row in ranking} == {"a": "skip", "b": "measure", "c": "infeasible"}
 
 

@@ -45,6 +45,15 @@ def test_after_kill_9_only_the_unfinished_candidate_is_run_again(tmp_path):
     assert len(loads.read_text().split()) == 4
 
 
+def test_a_folder_is_tuned_against_a_named_reference(tmp_path):
+    problem = "import torch\ndef reference(x): return x + x\ndef get_inputs(): return [torch.randn(64)]"
+    (tmp_path / "problem.py").write_text(problem)
+    (tmp_path / "a_wrong.py").write_text("def candidate(x): return 3 * x")
+    (tmp_path / "b_right.py").write_text("def candidate(x): return 2 * x")
+    result = run_json("tune", tmp_path, "--reference", tmp_path / "problem.py", *ON_CPU)
+    assert (result["best"]["id"], result["failed"]) == ("b_right.py", 1)
+
+
 def test_cuda_candidates_on_a_stand_in_gpu(machine, tmp_path):
     machine(Card())
     rows = [kernel_fields("axpy"), kernel_fields("axpy_twice_as_fast"), kernel_fields("axpy", id="big", block=[2048])]

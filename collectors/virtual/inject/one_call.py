@@ -13,7 +13,7 @@ import re
 import sys
 import traceback
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -170,11 +170,17 @@ def _why_only_here(error: BaseException) -> str | None:
         return "it is confined, with no network and none of your files"
     if isinstance(error, OSError):
         return "it needs a file, a program or a network that it does not have here"
-    if _NEEDS_REAL_GPU.search(str(error)):
+    if _NEEDS_REAL_GPU.search(str(error)) or _is_gap_in_stand_in(error):
         return "it needs a real GPU"
     if journal.noted("placeholder") or journal.noted("guessed_results"):
         return "it failed after using values or shapes that are unknown without a GPU"
     return None
+
+
+def _is_gap_in_stand_in(error: BaseException) -> bool:
+    """Whether it asked a stand-in, such as a stream or the card's properties, for something that only the real has."""
+    kind = type(getattr(error, "obj", None))
+    return isinstance(error, AttributeError) and (kind is SimpleNamespace or kind.__module__.startswith(__package__))
 
 
 def _causes(error: BaseException | None) -> list[BaseException]:

@@ -6,13 +6,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, cast
 
-from perfscope.core.candidate import PYTHON_LANGUAGES, Candidate
+from perfscope.core.candidate import Candidate
 from perfscope.core.catalogue import GpuChoice
 from perfscope.core.errors import InputError
 from perfscope.core.ops import Op
 from perfscope.core.run import Run
 from perfscope.models.forecast import Prediction
 from perfscope.models.forecaster import Setting
+from perfscope.surrogate.candidates import holds_python
 from perfscope.workflows.forecasting.op_list import entries_of, names_ops, read_entries
 from perfscope.workflows.forecasting.ops import OpsQuestion
 from perfscope.workflows.forecasting.question import Question, ask
@@ -108,7 +109,7 @@ def question_of(what: object, options: Mapping[str, Any], *, calibrated: bool = 
 
 def _is_python(what: object) -> bool:
     if isinstance(what, Mapping):
-        return "source" in what and str(what.get("language")).strip().lower() in PYTHON_LANGUAGES
+        return "source" in what and holds_python(what)
     if isinstance(what, str | PathLike):
         return os.fsdecode(what).lower().endswith(".py") and Path(os.fsdecode(what)).is_file()
     return isinstance(what, Candidate) and what.is_python
