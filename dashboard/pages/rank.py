@@ -90,12 +90,12 @@ class RankPage(Page):
         if not self.address.text("candidates"):
             return None
         ranking, (key, unit) = self._ranking, OBJECTIVES[self._objective]
-        counts = Counter(row.decision for row in ranking.rows)
-        words = {"measure": "to measure", "skip": "to skip", "infeasible": "infeasible"}
+        counts = Counter("flagged" if row.flags else row.decision for row in ranking.rows)
+        words = {"measure": "to measure", "skip": "to skip", "flagged": "flagged", "infeasible": "infeasible"}
         tally = ", ".join(f"{count:,} {words[decision]}" for decision, count in counts.items())
         weights = [f"{name} {scaled(share, '%')}" for name, share in ranking.weights.items() if share]
         informed = set(ranking.weights) - {"online"} or any(row.origin for row in ranking.rows)
-        leaders = [ranked_record(row) for row in ranking.rows[:_LEADERS] if getattr(row, key)]
+        leaders = [ranked_record(row) for row in ranking.rows[:_LEADERS] if getattr(row, key) and not row.flags]
         plot = graph(dots([one["id"] for one in leaders], leaders, key, unit), "The leaders") if leaders else None
         listing = card(
             f"{counted(len(ranking.rows), 'candidate')} on {ranking.gpu.id}: {tally}",

@@ -48,8 +48,9 @@ _KEYS = ("id", "time_s", "energy_j", "p_best", "decision", "reason")
 
 def _cells(row: RankedCandidate) -> tuple[Any, ...]:
     told = {"skip": "measured", "infeasible": "failed"}.get(row.decision) if row.origin == "measured" else None
+    decision = "flagged" if row.flags and row.decision == "measure" else row.decision
     values = (row.time_s and row.time_s.value, row.energy_j and row.energy_j.value)
-    return row.id, *values, row.p_best, told or row.decision, row.reason
+    return row.id, *values, row.p_best, told or decision, row.reason
 
 
 def ranked_record(row: RankedCandidate) -> dict[str, Any]:

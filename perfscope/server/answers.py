@@ -9,6 +9,7 @@ from msgspec import Meta
 from perfscope.core.candidate import Candidate, Objective, Params
 from perfscope.core.estimate import Estimate
 from perfscope.models import forecast
+from perfscope.surrogate.verdicts.work import Flag
 
 _Spent = Annotated[dict[str, float], Meta(description="What the server's LLM, if it has one, has spent in all.")]
 
@@ -74,6 +75,9 @@ class Ranked(msgspec.Struct, kw_only=True):
     decision: Literal["measure", "skip", "infeasible"]
     reason: str
     origin: Literal["measured", "predicted"] | None
+    flags: Annotated[list[Flag], Meta(description="Signs that it does not do its task.")] = []
+    slower_than: str | None = None
+    slower_because: Annotated[list[str], Meta(description="What explains most of its gap to that leader.")] = []
     counters: dict[str, Any] | None
     call: Annotated[CallCost | None, Meta(description="Of a Python candidate: one call, by its code alone.")] = None
     reference: CallCost | None = None

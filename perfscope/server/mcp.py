@@ -193,7 +193,8 @@ class _Tools:
         """Rank variants of a GPU kernel with no GPU, and say which are worth measuring.
 
         Returns each one's forecast time, its chance of being best, and measure, skip or infeasible with a reason,
-        such as a compile error. A candidate has an "id", and CUDA source with its launch, tuning parameters, or both:
+        such as a compile error, too little work ("flagged"), or why it is slower than the leader.
+        A candidate has an "id", and CUDA source with its launch, tuning parameters, or both:
         {"id": "a", "source": "...", "kernel": "gemm<32>", "grid": [128, 128], "block": [32, 32],
          "args": [4096, "ptr", "ptr"]} ("ptr" is a buffer)
         {"id": "b", "params": {"tile": 4}} (with source, these become #defines)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from perfscope.core.candidate import Candidate, Objective, Outcome
 from perfscope.core.gpu import Gpu
+from perfscope.surrogate.verdicts.work import CandidateWork
 
 Floats = NDArray[np.float64]
 
@@ -44,6 +45,8 @@ class Opinions:
     notes: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)
     """By position, JSON for the ranking's rows, such as ``counters``."""
     warnings: Sequence[str] = ()
+    work: Mapping[int, CandidateWork] = field(default_factory=dict)
+    """By position, what was counted in a candidate's code. Flags and the reasons for slowness come from it."""
 
 
 class CandidateForecaster(Protocol):

@@ -1,6 +1,6 @@
 """The forecasters of a search, and all that they have said."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from perfscope.core.candidate import Candidate
 from perfscope.surrogate.forecaster import CandidateForecaster, Floats, SearchEvidence
 from perfscope.surrogate.space import Rows
+from perfscope.surrogate.verdicts.standing import Verdicts
 
 _MOST_RELATIVE = 12
 """A log cost further above a forecaster's favourite than this counts as this."""
@@ -91,6 +92,8 @@ class Panel:
         self.infeasible: dict[int, str] = {}
         self.notes: dict[str, dict[str, Any]] = {}
         self.warnings: list[str] = []
+        self.verdicts = Verdicts()
+        self._has_worked: Collection[int] = ()
 
     @property
     def costly_names(self) -> list[str]:
@@ -114,23 +117,45 @@ class Panel:
             if costly:
                 new = new[~np.isin(new, list(self.infeasible))]
             if len(new):
-                self._ask(seat, [candidates[row] for row in new.tolist()], new, replace(evidence, notes=self.notes))
+                notes = self._notes_with_verdicts(candidates, evidence)
+                self._ask(seat, [candidates[row] for row in new.tolist()], new, replace(evidence, notes=notes))
+                self.overrule_flags(self._has_worked)
                 asked = True
                 self._advice = None
         return asked
 
+    def overrule_flags(self, has_worked: Collection[int]) -> None:
+        """``has_worked`` is every row that was measured and did not fail."""
+        self._has_worked = has_worked
+        if self.verdicts.overrule(has_worked):
+            self._advice = None
+
     @property
     def advice(self) -> Advice:
+        """All abstain on a flagged candidate, whose speed must set no standard for the others."""
         if self._advice is None:
+            is_flagged = np.zeros(self._size, bool)
+            is_flagged[list(self.verdicts.flags)] = True
             seats = [seat for seat in self._seats if not np.isnan(seat.log_cost).all()]
+            seats = [seat for seat in seats if not np.isnan(seat.log_cost[~is_flagged]).all()]
+            log_cost = np.array([seat.log_cost for seat in seats]).reshape(len(seats), self._size)
+            log_cost[:, is_flagged] = np.nan
             self._advice = Advice(
                 [seat.forecaster.name for seat in seats],
-                np.array([seat.log_cost for seat in seats]).reshape(len(seats), self._size),
+                log_cost,
                 np.array([seat.spread for seat in seats]).reshape(len(seats), self._size),
                 np.array([seat.absolute for seat in seats], bool),
                 np.array([seat.forecaster.costly for seat in seats], bool),
             )
         return self._advice
+
+    def _notes_with_verdicts(self, candidates: Sequence[Candidate], evidence: SearchEvidence) -> dict[str, Any]:
+        verdicts, notes = self.verdicts, dict(self.notes)
+        leader = verdicts.first_sound(verdicts.cheapest_first(evidence.objective))
+        for row in verdicts.work:
+            id = candidates[row].id
+            notes[id] = notes.get(id, {}) | verdicts.notes(row, leader, evidence.objective)
+        return notes
 
     def _ask(self, seat: _Seat, candidates: Sequence[Candidate], rows: Rows, evidence: SearchEvidence) -> None:
         opinions = seat.forecaster.forecast(candidates, evidence)
@@ -145,4 +170,5 @@ class Panel:
             self.infeasible.setdefault(int(rows[position]), reason)
         for position, notes in opinions.notes.items():
             self.notes.setdefault(candidates[position].id, {}).update(notes)
+        self.verdicts.add({int(rows[position]): work for position, work in opinions.work.items()})
         self.warnings += [warning for warning in dict.fromkeys(opinions.warnings) if warning not in self.warnings]

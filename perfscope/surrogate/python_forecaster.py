@@ -16,6 +16,7 @@ from perfscope.models.forecaster import Forecaster
 from perfscope.models.kernels.counters import counters_of
 from perfscope.surrogate.forecaster import Z90, Opinions, SearchEvidence
 from perfscope.surrogate.python_calls import CandidateCall, candidate_calls
+from perfscope.surrogate.verdicts.calls import call_work
 
 _MOST_LAUNCHES_NOTED = 200
 _MOST_EXAMPLES = 3
@@ -64,7 +65,10 @@ class PythonForecaster:
             *_warning(unread, "could not be read on the virtual GPU, and should be measured"),
             *_warning(failed_references, "got no speed-up, since the reference has no time"),
         ]
-        return Opinions(log_cost, spread, absolute=True, infeasible=infeasible, notes=notes, warnings=warnings)
+        work = {position: call_work(result.call, result.reference) for position, result in calls.items()}
+        return Opinions(
+            log_cost, spread, absolute=True, infeasible=infeasible, notes=notes, warnings=warnings, work=work
+        )
 
 
 def _notes(result: CandidateCall) -> dict[str, Any]:
@@ -75,7 +79,7 @@ def _notes(result: CandidateCall) -> dict[str, Any]:
     doubts = list(call.doubts)
     if left_out := len(call.launches) - len(noted):
         doubts.append(f"The {left_out:,} shortest kinds of launch count in the total, and are not listed.")
-    notes = {
+    notes: dict[str, Any] = {
         "call": {"time_s": call.time_s, "energy_j": call.energy_j},
         "reference": reference and {"time_s": reference.time_s, "energy_j": reference.energy_j},
         "speedup": result.speedup,

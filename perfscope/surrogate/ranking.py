@@ -12,15 +12,17 @@ from perfscope.surrogate import policy
 from perfscope.surrogate.belief import LOG_COST_BOUNDS, Belief
 from perfscope.surrogate.forecaster import Floats
 from perfscope.surrogate.panel import Panel
-from perfscope.surrogate.ranked import Decision, RankedCandidate
+from perfscope.surrogate.ranked import Decision, RankedCandidate, slowness
+from perfscope.surrogate.verdicts.reasons import NOISE
 
 
 def ranking(
     candidates: Sequence[Candidate], outcomes: Mapping[int, Outcome], belief: Belief, panel: Panel, objective: Objective
 ) -> list[RankedCandidate]:
-    """Best first: by expected cost, then those whose code could not be read, then those that cannot run."""
+    """Best first: by expected cost, then those that could not be read, the flagged, and those that cannot run."""
+    verdicts = panel.verdicts
     unmeasured = np.isnan(belief.log_cost)
-    unmeasured[list(panel.infeasible)] = False
+    unmeasured[[*panel.infeasible, *verdicts.flags]] = False
     log_costs = belief.log_costs()
     costs = np.exp(np.clip(log_costs, *LOG_COST_BOUNDS)).T.tolist()
     p_best = policy.chance_of_best(belief, unmeasured).tolist()
@@ -39,7 +41,7 @@ def ranking(
             return f"may be within 5% of the {superlative}"
         return "nothing is known about it yet"
 
-    def ranked(row: int) -> RankedCandidate:
+    def ranked(row: int, leader: int | None) -> RankedCandidate:
         outcome, notes = outcomes.get(row), panel.notes.get(candidates[row].id, {})
         time_s = energy_j = None
         origin: Literal["measured", "predicted"] | None = "measured" if outcome else None
@@ -52,6 +54,10 @@ def ranking(
             decision, reason = "skip", f"measured: {_compared_with_best(over_best, superlative)} so far"
         elif row in panel.infeasible:
             decision, reason = "infeasible", panel.infeasible[row]
+        elif row in verdicts.flags:
+            decision, reason = "measure", f"probably wrong: {'; '.join(flag.reason for flag in verdicts.flags[row])}"
+            time_s, energy_j = verdicts.work[row].time_s, verdicts.work[row].energy_j
+            origin = "predicted" if time_s else None
         else:
             decision = "skip" if skip[row] else "measure"
             reason = reason_for_unmeasured(row, notes.get("doubts"))
@@ -59,16 +65,28 @@ def ranking(
                 origin, forecast = "predicted", Estimate(*costs[row])
                 time_s, energy_j = (forecast, None) if objective == "time" else (None, forecast)
                 time_s, energy_j = time_s or _of_call(notes, "time_s"), energy_j or _of_call(notes, "energy_j")
+        causes = causes_of_gap(row, leader) if decision != "infeasible" else []
+        slower_than = candidates[leader].id if causes and leader is not None else None
         return RankedCandidate(
             id=candidates[row].id,
             time_s=time_s,
             energy_j=energy_j,
             p_best=p_best[row],
             decision=decision,
-            reason=reason,
+            reason=f"{reason}. {slowness(slower_than, causes)}" if slower_than else reason,
             origin=origin,
+            flags=tuple(verdicts.flags.get(row, ())),
+            slower_than=slower_than,
+            slower_because=tuple(causes),
             notes=notes,
         )
+
+    def causes_of_gap(row: int, leader: int | None) -> list[str]:
+        """Measurements may have closed a gap that the counts show."""
+        if leader is None or row not in verdicts.work:
+            return []
+        log_cost, leading = (belief.log_cost[one] if one in outcomes else log_costs[0, one] for one in (row, leader))
+        return [] if log_cost - leading < math.log(NOISE) else verdicts.slower_because(row, leader, objective)
 
     def is_unread(row: int) -> bool:
         """Its code could not be read, and neither a forecaster nor measurements of its parameters speak for it."""
@@ -78,8 +96,10 @@ def ranking(
     order = _best_first(belief, unmeasured, forecast_log_cost=log_costs[0])
     if panel.notes:
         cannot_run = ~unmeasured & ~np.isfinite(belief.log_cost)
-        order.sort(key=lambda row: (bool(cannot_run[row]), is_unread(row)))
-    return [ranked(row) for row in order]
+        cannot_run[[row for row in verdicts.flags if row not in outcomes and row not in panel.infeasible]] = False
+        order.sort(key=lambda row: (bool(cannot_run[row]), row in verdicts.flags, is_unread(row)))
+    leader = verdicts.first_sound(row for row in order if unmeasured[row] or np.isfinite(belief.log_cost[row]))
+    return [ranked(row, leader) for row in order]
 
 
 def _best_first(belief: Belief, unmeasured: policy.Mask, forecast_log_cost: Floats) -> list[int]:

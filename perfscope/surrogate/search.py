@@ -118,6 +118,8 @@ class Surrogate:
             # A measurement with no opinion beside it would count against the forecaster.
             self._consult(np.array(chosen, np.intp), costly=True)
         self._in_flight.update(chosen)
+        chosen += [row for row in self._flagged() if row not in self._in_flight][: n - len(chosen)]
+        self._in_flight.update(chosen)
         return [self._copy_of(row) for row in chosen]
 
     def tell(
@@ -158,7 +160,12 @@ class Surrogate:
 
     def should_stop(self) -> bool:
         """Whether the best so far is probably within 5% of the best of all, or nothing is left to measure."""
-        return not self._candidates or policy.finished(self._belief(), self._unmeasured())
+        if not self._candidates:
+            return True
+        belief = self._belief()
+        if not len(belief.worked) and self._flagged():
+            return False  # A flag may be a false alarm, and there is nothing better.
+        return policy.finished(belief, self._unmeasured())
 
     def forecast(self, id: str) -> Estimate | None:
         """A candidate's time or energy. Call it before `tell` to see the forecast that the measurement tests."""
@@ -166,6 +173,8 @@ class Surrogate:
         if outcome := self._outcomes.get(row):
             return None if (cost := outcome.cost(self.objective)) is None else Estimate(cost, cost, cost)
         costs = self._belief().log_costs(np.array([row]))[:, 0]
+        if row in self._panel.verdicts.flags:
+            return self._panel.verdicts.work[row].cost(self.objective)
         if row in self._panel.infeasible or np.isnan(costs[0]):
             return None
         return Estimate(*np.exp(np.clip(costs, *LOG_COST_BOUNDS)).tolist())
@@ -216,6 +225,7 @@ class Surrogate:
             self._learner = Learner(Space([point_of(candidate) for candidate in self._candidates]))
         if self._current_belief is None:
             tried = np.fromiter(self._outcomes, np.intp)
+            self._panel.overrule_flags({row for row, outcome in self._outcomes.items() if not outcome.failed})
             self._current_belief = Belief(self._learner, self._panel.advice, tried, self._log_cost)
         return self._current_belief
 
@@ -242,10 +252,15 @@ class Surrogate:
         return asked
 
     def _unmeasured(self) -> policy.Mask:
-        """The candidates that have no outcome yet, and may be able to run."""
+        """The candidates that have no outcome yet, may be able to run, and are not flagged."""
         unmeasured = np.isnan(self._belief().log_cost)
-        unmeasured[list(self._panel.infeasible)] = False
+        unmeasured[[*self._panel.infeasible, *self._panel.verdicts.flags]] = False
         return unmeasured
+
+    def _flagged(self) -> list[int]:
+        """The flagged candidates that have no outcome yet, and may be able to run. They are asked for last."""
+        flags, infeasible = self._panel.verdicts.flags, self._panel.infeasible
+        return sorted(row for row in flags if row not in self._outcomes and row not in infeasible)
 
     def _free(self) -> policy.Mask:
         """The unmeasured candidates that are not in flight."""

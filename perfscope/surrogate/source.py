@@ -14,6 +14,7 @@ from perfscope.core.errors import InputError, UnavailableError
 from perfscope.models.kernels.counters import counters_of, doubts_of
 from perfscope.models.kernels.launches import forecast_launches
 from perfscope.surrogate.forecaster import Z90, Opinions, SearchEvidence
+from perfscope.surrogate.verdicts.kernels import kernel_work
 
 _MOST_EXAMPLES = 3
 _UNBOUNDED = "data decides how often a loop runs"
@@ -32,6 +33,7 @@ class SourceForecaster:
         launches, abstained = self._launches(candidates)
         infeasible: dict[int, str] = {}
         notes: dict[int, dict[str, Any]] = {}
+        work = {}
         warnings = []
         forecasts = []
         if launches and evidence.gpu is None:
@@ -59,12 +61,15 @@ class SourceForecaster:
             else:
                 log_cost[position] = math.log(cost.value)
                 spread[position] = math.log(cost.high / cost.value) / Z90
+                work[position] = kernel_work(candidates[position], forecast, evidence.reference)
 
         for position, reason in abstained.items():
             notes.setdefault(position, {}).setdefault("doubts", []).insert(0, _sentence(reason))
         if abstained:
             warnings.append(_abstention_warning(candidates, abstained))
-        return Opinions(log_cost, spread, absolute=True, infeasible=infeasible, notes=notes, warnings=warnings)
+        return Opinions(
+            log_cost, spread, absolute=True, infeasible=infeasible, notes=notes, warnings=warnings, work=work
+        )
 
     def _launches(self, candidates: Sequence[Candidate]) -> tuple[dict[int, KernelLaunch], dict[int, str]]:
         """By position, the launches, and why other candidates with CUDA source have none."""

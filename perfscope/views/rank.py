@@ -6,6 +6,7 @@ from typing import Any
 
 from perfscope.analysis.units import counted, percent, quantity
 from perfscope.core.estimate import Estimate
+from perfscope.surrogate.ranked import slowness
 from perfscope.views.calls import call_lines
 from perfscope.views.estimates import estimate_cells
 from perfscope.views.layout import WIDTH, fit, paragraph, table
@@ -31,6 +32,7 @@ def terminal_ranking(ranking: Json, warnings: Sequence[str] = (), *, top: int = 
         paragraph("", _headline(ranking), width),
         listed,
         _reasons(rows, width),
+        _slower(shown, width),
         *(call_lines(row, width) for row in shown),
         paragraph("", _evidence(ranking), width),
         [line for warning in warnings for line in paragraph("Note", warning, width, 6)],
@@ -40,7 +42,7 @@ def terminal_ranking(ranking: Json, warnings: Sequence[str] = (), *, top: int = 
 
 def _shown(rows: Sequence[Json], top: int) -> list[Json]:
     """The best. Measured ones make way for those to measure next, down to half of the table."""
-    wanted = [at for at, row in enumerate(rows) if row["decision"] == "measure"][: top // 2]
+    wanted = [at for at, row in enumerate(rows) if _decision(row) == "measure"][: top // 2]
     others = [at for at in range(min(top, len(rows))) if at not in wanted][: top - len(wanted)]
     return [rows[at] for at in sorted(wanted + others)]
 
@@ -48,12 +50,12 @@ def _shown(rows: Sequence[Json], top: int) -> list[Json]:
 def _decision(row: Json) -> str:
     if row["origin"] == "measured":
         return "failed" if row["decision"] == "infeasible" else "measured"
-    return str(row["decision"])
+    return "flagged" if row["flags"] and row["decision"] == "measure" else str(row["decision"])
 
 
 def _headline(ranking: Json) -> str:
     counts = Counter(map(_decision, ranking["ranking"]))
-    words = {"measure": "to measure", "skip": "to skip", "infeasible": "infeasible"}
+    words = {"measure": "to measure", "skip": "to skip", "flagged": "flagged", "infeasible": "infeasible"}
     parts = [f"{counts[key]:,} {words.get(key, key)}" for key in (*words, "measured", "failed") if counts[key]]
     done = " More measurements are unlikely to gain 5%." if ranking["should_stop"] and counts["measure"] else ""
     return f"{counted(counts.total(), 'candidate')} on {ranking['gpu']}: {', '.join(parts)}.{done}"
@@ -77,19 +79,35 @@ def _table(rows: Sequence[Json], objective: str, width: int) -> list[str]:
 def _reasons(rows: Sequence[Json], width: int) -> list[str]:
     """The commonest reasons for each decision. One that is a single candidate's names it."""
     lines = []
-    for decision in ("measure", "skip", "infeasible", "failed"):
+    for decision in ("measure", "skip", "flagged", "infeasible", "failed"):
         ids: dict[str, list[str]] = {}
         for row in rows:
             if _decision(row) == decision:
-                ids.setdefault(row["reason"], []).append(row["id"])
+                ids.setdefault(_without_slowness(row), []).append(row["id"])
         for at, reason in enumerate(sorted(ids, key=lambda reason: -len(ids[reason]))[:_REASONS_SHOWN]):
             who = fit(ids[reason][0], 30).rstrip() if len(ids[reason]) == 1 else counted(len(ids[reason]), "candidate")
             lines += paragraph("" if at else decision, f"{who}: {' '.join(reason.split())[:300]}", width, 12)
     return lines
 
 
+def _without_slowness(row: Json) -> str:
+    return str(row["reason"].removesuffix(f". {slowness(row['slower_than'], row['slower_because'])}"))
+
+
+def _slower(rows: Sequence[Json], width: int) -> list[str]:
+    """Why each of these rows is behind the leader."""
+    if not (behind := [row for row in rows if row["slower_because"]]):
+        return []
+    lines = paragraph("", f"Slower than {fit(behind[0]['slower_than'], 60).rstrip()}:", width)
+    for row in behind:
+        lines += paragraph(" ", f"{fit(row['id'], 30).rstrip()}: {'; '.join(row['slower_because'])}", width, 2)
+    return lines
+
+
 def _evidence(ranking: Json) -> str:
     rows, weights = ranking["ranking"], ranking["weights"]
+    if set(weights) <= {"online"} and any(row["flags"] for row in rows) and "measured" not in map(_decision, rows):
+        return "No sound candidate has a forecast. A measurement that checks the result overrules a flag."
     if set(weights) <= {"online"} and not any(row["origin"] for row in rows):
         return "No evidence, so the order means nothing. Add --history, --measured, --llm, or source or an op to each."
     heaviest_first = sorted(weights.items(), key=lambda item: -item[1])

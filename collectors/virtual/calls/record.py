@@ -44,6 +44,8 @@ class TensorUse(msgspec.Struct, frozen=True):
     """Its arguments."""
     written: tuple[TensorView, ...] | None
     """``None`` for a Triton or CUDA kernel, which may write any of its arguments."""
+    pointers: tuple[tuple[Count, Count], ...] = ()
+    """Of such a kernel, pairs of a position among its launch's arguments and the one of `tensors` that it points to."""
 
 
 class CallTensors(msgspec.Struct, frozen=True, kw_only=True):

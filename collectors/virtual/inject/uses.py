@@ -61,3 +61,9 @@ def note(name: str, launched: int, tensors: Sequence[Any], written: Sequence[Any
     """Call it after recording the work, which ``launched`` so many activities. ``written`` is unknown by default."""
     if is_followed():
         _logs[-1].add(name, launched, tensors, written)
+
+
+def note_pointers(pointers: Sequence[Sequence[int]]) -> None:
+    """Adds `TensorUse.pointers` to the kernel that was just noted."""
+    if is_followed():
+        _logs[-1].uses[-1]["pointers"] = pointers

@@ -19,6 +19,7 @@ from typing import Any, Iterator, NamedTuple, Sequence
 
 import torch
 
+from .. import uses
 from ..blocks import CUDA
 from ..journal import SETTINGS, journal
 from . import opaque
@@ -56,6 +57,8 @@ class _Launch(NamedTuple):
 class _Tuning(threading.local):
     launches: list[_Launch] | None = None
     """While configurations are tried, their launches go here and are not recorded."""
+    pointees: Sequence[int] = ()
+    """The id of what each pointer and descriptor of the latest launch stands for, in order."""
 
 
 _tuning = _Tuning()
@@ -158,6 +161,7 @@ def _launch(source: Any, metadata: Any, *given: Any) -> None:
         shared_bytes=metadata.shared,
         args=tuple(_parameters(kept, iter(getattr(metadata, "tensordesc_meta", None) or ()))),
     )
+    _tuning.pointees = [id(_tensor_of(arg)) for kind, arg in kept if str(kind).startswith(("*", "tensordesc"))]
     if _tuning.launches is None:
         _record(metadata.name, args, [launch])
     else:
@@ -201,9 +205,21 @@ def _descriptor_parameters(descriptor: Any, layout: dict[str, Any] | None) -> li
     return [tensor_map, *shape, *strides]
 
 
+def _tensor_of(arg: Any) -> Any:
+    """Descriptors and reinterpreted tensors hold theirs as ``base``."""
+    return arg if isinstance(arg, torch.Tensor) else getattr(arg, "base", arg)
+
+
+def _pointers(launch: _Launch, tensors: Sequence[Any]) -> list[tuple[int, int]]:
+    """Of the latest launch, as `uses.note_pointers` takes them. None if some lie inside a tuple."""
+    positions = [position for position, arg in enumerate(launch.args) if not isinstance(arg, (int, float))]
+    numbers = {id(tensor): number for number, tensor in enumerate(tensors)}
+    pairs = zip(positions, _tuning.pointees) if len(positions) == len(_tuning.pointees) else ()
+    return [(position, numbers[pointee]) for position, pointee in pairs if pointee in numbers]
+
+
 def _record(name: str, args: Sequence[Any], launches: Sequence[_Launch]) -> None:
-    # Descriptors and reinterpreted tensors hold theirs as `base`.
-    tensors = opaque.gpu_tensors([arg if isinstance(arg, torch.Tensor) else getattr(arg, "base", arg) for arg in args])
+    tensors = opaque.gpu_tensors([_tensor_of(arg) for arg in args])
     if not tensors and any(isinstance(arg, torch.Tensor) for arg in args):
         return  # `values` is trying a custom operator on the host
     opaque.doubt_contents(tensors)
@@ -211,6 +227,8 @@ def _record(name: str, args: Sequence[Any], launches: Sequence[_Launch]) -> None
     # As for operators, a float such as a learning rate may differ between launches that do the same work.
     alike = [one._replace(args=tuple([arg for arg in one.args if not isinstance(arg, float)])) for one in launches]
     opaque.record(f"triton::{name}", tensors, tuple(alike), launches=[one.described() for one in launches])
+    if launches:
+        uses.note_pointers(_pointers(launches[-1], tensors))
 
 
 def _never_failing(run: Any) -> Any:

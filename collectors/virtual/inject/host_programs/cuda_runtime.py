@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Sequence
 
 import torch
 
+from .. import uses
 from ..blocks import CUDA
 from ..custom_kernels import opaque
 from ..journal import SETTINGS, journal

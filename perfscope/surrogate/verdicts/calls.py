@@ -1,0 +1,263 @@
+"""The counted work of a Python candidate's call, held against its reference's.
+
+Fewer FLOPs or fewer intermediates may be a better algorithm, so those alone raise no flag. What no algorithm can do
+without is to write all of the output, and to read all of the input on which that depends.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from perfscope.analysis.units import counted, percent, quantity
+from perfscope.collectors.virtual.calls.record import TensorView
+from perfscope.models.calls import CallForecast, CallLaunch
+from perfscope.surrogate.verdicts.coverage import Coverage, bytes_of, coverage_of
+from perfscope.surrogate.verdicts.work import (
+    ABOUT_HALF,
+    FAR_LESS,
+    FEWEST_FLOPS,
+    NEARLY_ALL,
+    CandidateWork,
+    Flag,
+    Step,
+    only_scales,
+)
+
+_SELECTS = re.compile(
+    r"aten::_?(tril|triu|diag|trace|index|gather|scatter|take|embedding|masked|where|cat$|stack|.*_pad|nll_loss|grid_s)"
+)
+"""Operators whose result may depend on a part of their input, or be zero in a part."""
+_STRIDES = re.compile(r"aten::.*(conv|pool|upsample|im2col)")
+"""Operators that may step over some of their input."""
+_MAY_TAKE_A_MASK = re.compile(r"aten::.*(softmax|attention)")
+_SHAPED_BY_VALUES = re.compile(r"aten::_?(nonzero|masked_select|unique|bincount|index$|repeat_interleave|local_scalar)")
+_PRODUCTS = ("aten::mm", "aten::bmm", "aten::addmm")
+_UNDER_A_TRIANGLE = 0.45
+_SECTOR_BYTES = 32
+_MOST_FLAGS, _MOST_NAMES = 3, 3
+
+
+def call_work(call: CallForecast, reference: CallForecast | None) -> CandidateWork:
+    """A call that did not get to its end shows nothing."""
+    if call.run is None or (call.failure and call.failure.is_certain):
+        return CandidateWork()
+    ours = _Call(call)
+    theirs = _Call(reference) if reference and reference.run is not None else None
+    if theirs and not theirs.can_judge(ours):
+        theirs = None
+    flags = [*_kernel_not_called(call), *(_wrong_shape(ours, theirs) if theirs else ())]
+    flags += list(_unwritten(ours)) or list(_partly_covered(ours, theirs)) or list(_too_little(ours, theirs))
+    return CandidateWork(
+        time_s=call.time_s,
+        energy_j=call.energy_j,
+        steps=[_step(call, launch) for launch in call.launches] if call.time_s else [],
+        flags=list(dict.fromkeys(flags))[:_MOST_FLAGS],
+    )
+
+
+def _step(call: CallForecast, launch: CallLaunch) -> Step:
+    return Step(
+        name=launch.name,
+        count=len(launch.rows),
+        time_s=launch.time_s.value if launch.time_s else 0,
+        moved_bytes=_total(call, "dram_bytes", list(launch.rows)),
+        is_library=launch.kind != "kernel",
+        kernel=launch.kernel.forecast if launch.kernel else None,
+    )
+
+
+def _total(call: CallForecast, column: str, rows: list[int] | None = None) -> float:
+    """Of a column of the operators, over these activities or all."""
+    if call.run is None:
+        return 0
+    operators = call.run.activities.operator if rows is None else call.run.activities.operator.iloc[rows]
+    return float(call.run.operators[column].reindex(operators.dropna().unique()).sum())
+
+
+@dataclass
+class _Call:
+    forecast: CallForecast
+
+    @property
+    def inputs(self) -> tuple[TensorView, ...]:
+        return self.forecast.tensors.inputs
+
+    @property
+    def outputs(self) -> tuple[TensorView, ...]:
+        return self.forecast.tensors.outputs
+
+    @cached_property
+    def coverage(self) -> Coverage | None:
+        return coverage_of(self.forecast)
+
+    @cached_property
+    def flops(self) -> float:
+        return _total(self.forecast, "flops")
+
+    def runs(self, operators: re.Pattern[str]) -> bool:
+        return any(operators.match(use.name) for use in self.forecast.tensors.uses)
+
+    def role(self, buffer: int) -> str | None:
+        buffers = self.forecast.tensors.buffers
+        return buffers[buffer].role if buffer < len(buffers) else None
+
+    def can_judge(self, other: "_Call") -> bool:
+        """A reference must have the same inputs, and write its own output."""
+        same_inputs = [view.shape for view in self.inputs] == [view.shape for view in other.inputs]
+        return same_inputs and not any(_unwritten(self))
+
+    @cached_property
+    def selects(self) -> bool:
+        """Whether its result may depend on only a part of the data: it masks, gathers, or drops what it computed."""
+        if self.coverage is None or self.coverage.of_kernel or self.runs(_SELECTS):
+            return True
+        returned = {view.buffer: bytes_of(view) for view in self.outputs}
+        return any(
+            0 < traffic.read + returned.get(buffer, 0) < NEARLY_ALL * traffic.written
+            for buffer, traffic in self.coverage.by_all.items()
+        )
+
+    def read_share(self, view: TensorView) -> float:
+        """Of an input."""
+        if self.coverage is None or not bytes_of(view):
+            return 1
+        return min(self.coverage.by_all[view.buffer].read / bytes_of(view), 1)
+
+
+def _name_of(view: TensorView, among: tuple[TensorView, ...], noun: str) -> str:
+    return f"its {noun}" if len(among) == 1 else f"{noun} {among.index(view) + 1}"
+
+
+def _kernel_not_called(call: CallForecast) -> Iterator[Flag]:
+    has_own_launch = any(launch.kind == "kernel" for launch in call.launches)
+    has_hidden_launch = any(not use.name.startswith("aten::") for use in call.tensors.uses)
+    if call.kernels_defined and not has_own_launch and not has_hidden_launch:
+        instead = "library operators do all the work" if call.launches else "it launches nothing"
+        yield Flag("kernel not called", f"it never calls {' or '.join(call.kernels_defined[:_MOST_NAMES])}: {instead}")
+
+
+def _wrong_shape(ours: _Call, theirs: _Call) -> Iterator[Flag]:
+    """A call that returns nothing may have worked in place."""
+    if not theirs.outputs or ours.runs(_SHAPED_BY_VALUES) or theirs.runs(_SHAPED_BY_VALUES):
+        return
+    if any(
+        launch.kind == "kernel" and not launch.kernel for call in (ours, theirs) for launch in call.forecast.launches
+    ):
+        return  # the shapes of code that was not read are guessed
+    shapes, expected = ([list(view.shape) for view in call.outputs] for call in (ours, theirs))
+    if not shapes and any(theirs.role(view.buffer) == "input" for view in theirs.outputs):
+        return
+    if len(shapes) != len(expected):
+        yield Flag("wrong shape", f"it returns {counted(len(shapes), 'GPU tensor')}, and its reference {len(expected)}")
+        return
+    for shape, expected_shape in zip(shapes, expected, strict=True):
+        if shape != expected_shape:
+            yield Flag("wrong shape", f"it returns the shape {shape}, and its reference {expected_shape}")
+
+
+def _unwritten(call: _Call) -> Iterator[Flag]:
+    """Memory that is returned, or that a kernel began to fill and an operator reads, with parts never written."""
+    if call.coverage is None:
+        return
+    for view in call.outputs:
+        written = call.coverage.by_all[view.buffer].written
+        if call.role(view.buffer) == "other" and written < NEARLY_ALL * bytes_of(view):
+            how_much = f"only {percent(written / bytes_of(view))}" if written else "none"
+            output = _name_of(view, call.outputs, "output")
+            yield Flag("unwritten output", f"it writes {how_much} of {output}, of shape {list(view.shape)}")
+    for use in call.forecast.tensors.uses:
+        if use.written is None or call.runs(_SELECTS):
+            continue
+        for view in use.tensors:
+            traffic = call.coverage.by_all[view.buffer]
+            is_intermediate = call.role(view.buffer) == "other" and view.buffer in call.coverage.by_kernels
+            if is_intermediate and 0 < traffic.written < ABOUT_HALF * min(bytes_of(view), traffic.read):
+                share = percent(traffic.written / bytes_of(view))
+                yield Flag("unwritten output", f"it writes only {share} of a tensor that {use.name} then reads")
+                return
+
+
+def _partly_covered(ours: _Call, theirs: _Call | None) -> Iterator[Flag]:
+    """A kernel that leaves most of its result as it was, zeroed or not, and most of an operand unread."""
+    if ours.coverage is None or (theirs and theirs.selects):
+        return
+    least = ABOUT_HALF if theirs else FAR_LESS
+    for name, buffers in ours.coverage.of_kernel.items():
+        given = [ours.coverage.by_kernels[buffer] for buffer in buffers if ours.role(buffer) != "weight"]
+        written = [one.written / one.given for one in given if one.written and one.given]
+        read = [one.read / one.given for one in given if one.read and one.given]
+        if written and read and max(written) < least and min(read) < least and not _walks_diagonal(ours, buffers):
+            shares = f"writes only {percent(max(written))} of its result, and reads {percent(min(read))} of an operand"
+            yield Flag("too little work", f"{name} {shares}")
+
+
+def _walks_diagonal(call: _Call, buffers: set[int]) -> bool:
+    return any(_reads_diagonal(call, view) for view in call.inputs if view.buffer in buffers)
+
+
+def _reads_diagonal(call: _Call, view: TensorView) -> bool:
+    """Whether it reads as much of a square matrix as its diagonal holds."""
+    if not _is_square(view):
+        return False
+    elements_per_row = call.read_share(view) * view.shape[-1]
+    return NEARLY_ALL <= elements_per_row <= 2 * _SECTOR_BYTES / max(view.element_bytes, 1)
+
+
+def _is_square(view: TensorView) -> bool:
+    return len(view.shape) >= 2 and view.shape[-1] == view.shape[-2] > _SECTOR_BYTES
+
+
+def _too_little(ours: _Call, theirs: _Call | None) -> Iterator[Flag]:
+    if theirs is None or theirs.coverage is None or ours.coverage is None:
+        return
+    if not ours.forecast.launches:
+        if theirs.flops:
+            yield Flag(
+                "too little work", f"it launches nothing, and its reference does {quantity(theirs.flops, 'FLOP')}"
+            )
+        return
+    if theirs.selects or any(_reads_diagonal(ours, view) for view in ours.inputs):
+        return
+    if _is_one_product(theirs) and _may_be_diagonal(ours):
+        return
+    has_known_flops = ours.forecast.time_s is not None
+    flop_share = ours.flops / theirs.flops if has_known_flops and theirs.flops else 1
+    unread = list(_unread_inputs(ours, theirs))
+    if unread and (not theirs.runs(_STRIDES) or flop_share < FAR_LESS):
+        yield from unread
+    elif flop_share < FEWEST_FLOPS and _is_one_product(theirs):
+        flops = quantity(theirs.flops, "FLOP")
+        yield Flag("too little work", f"it does {percent(flop_share)} of the {flops} of its reference's product")
+
+
+def _unread_inputs(ours: _Call, theirs: _Call) -> Iterator[Flag]:
+    """Weights are left out, since they may have been folded beforehand, and so is what it returns as it is."""
+    returned = {view.buffer for view in ours.outputs}
+    needed = [
+        (view, ours.read_share(view))
+        for view, their_view in zip(ours.inputs, theirs.inputs, strict=True)
+        if theirs.read_share(their_view) >= NEARLY_ALL and (view.buffer not in returned or ours.read_share(view))
+    ]
+    may_replace_mask = theirs.runs(_MAY_TAKE_A_MASK) and any(share >= NEARLY_ALL for _, share in needed)
+    for view, share in needed:
+        if may_replace_mask and (_is_square(view) or not share):
+            continue
+        if share < (_UNDER_A_TRIANGLE if _is_square(view) else ABOUT_HALF):
+            how_much = f"only {percent(share)}" if share else "none"
+            name = _name_of(view, ours.inputs, "input")
+            yield Flag("too little work", f"it reads {how_much} of {name}, and its reference all of it")
+
+
+def _may_be_diagonal(call: _Call) -> bool:
+    """A kernel's footprint along a diagonal is estimated too high, so this goes by its FLOPs."""
+    skips_some = any(_is_square(view) and 0 < call.read_share(view) < NEARLY_ALL for view in call.inputs)
+    return skips_some and only_scales(call.flops, sum(map(bytes_of, call.outputs)))
+
+
+def _is_one_product(call: _Call) -> bool:
+    """With nothing around a product, no algebra can shorten it. Integer arithmetic is not among the FLOPs."""
+    uses = call.forecast.tensors.uses
+    if len(uses) != 1 or uses[0].name not in _PRODUCTS:
+        return False
+    return all("float" in view.dtype for view in uses[0].tensors)
