@@ -23,6 +23,7 @@ _LEAST_CHANCE_OF_WORKING = 0.01
 _UNINFORMED_SPEED_SPREAD = 0.3
 _LEAST_MEAN_OPINION = 0.05
 """Opinions are divided by their mean over the measured rows, but by no less than this."""
+_FEWEST_TO_CORRELATE = 3
 _PRIOR_FREEDOM = 4
 """The degrees of freedom that the prior adds to an interval's Student's t."""
 
@@ -40,6 +41,7 @@ class Belief:
 
     def __init__(self, learner: Learner, advice: Advice, tried: Rows, log_cost: Floats) -> None:
         self._learner = learner
+        self.oddness = learner.space.oddness
         self.advice = advice
         self.tried = tried
         self.log_cost = log_cost
@@ -82,6 +84,15 @@ class Belief:
         from_neighbours = (process.whitener @ (errors - base_rate)).astype(np.float32) @ loadings
         margin = 0.5 - forecast_failure - np.float32(base_rate) - from_neighbours
         return np.asarray(np.clip(ndtr(margin / _FAILURE_SCORE_SPREAD), _LEAST_CHANCE_OF_WORKING, 1), np.float32)
+
+    @cached_property
+    def trust_in_rules(self) -> float:
+        """From 0 to 1, how sure it is that odder candidates are slower here. With no evidence it is a half."""
+        oddness, places = self.oddness[self.worked], _percentile_ranks(self.log_cost[self.worked])
+        if len(self.worked) < _FEWEST_TO_CORRELATE or not np.ptp(oddness) or not np.ptp(places):
+            return 0.5
+        correlation = np.corrcoef(oddness, places)[0, 1]
+        return float(ndtr(correlation * np.sqrt(len(self.worked) - 1)))
 
     def weights(self) -> dict[str, float]:
         """Each forecaster's share of the forecast. What none of them explains is learned online."""

@@ -3,6 +3,7 @@
 ``tie_breaks`` is one random number from 0 to 1 for each candidate, drawn once from the search's seed.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,8 +19,10 @@ Mask = NDArray[np.bool_]
 
 NEAR = 1.05
 """A candidate within this factor of the best is as good as the best."""
-_RANDOM_STARTS = 4
-"""With no forecaster, candidates are picked at random until this many have worked."""
+_RULES_OF_THUMB_LAST = 8
+"""The rules of thumb have their full weight at this many measurements, and half of it at twice as many."""
+_FEWEST_TO_STOP = 4
+"""No search is advised to stop until this many have worked."""
 _ENOUGH_TO_MODEL = 8
 """Exploring and skipping by standing both wait until this many have worked."""
 _EXPLORING_SPREAD = 4
@@ -30,26 +33,50 @@ _MOST_DIVERSIFIED = _SHORTLIST // 4
 """The most measurements, in flight or in a batch, whose overlap with the shortlist is worked out."""
 _SPEED_LEVELS = 25
 """The steps in which `chance_of_best` integrates over the winner's speed."""
-_SKIPPED_AT_50, _MOST_SKIPPED = 0.53, 0.8
-"""The share of the candidates that may be skipped by their standing: after 50 measurements, and ever."""
+_CHANCE_OF_SURPRISE = 0.2
+"""The chance that what was learned from measurements alone says nothing of where the best is."""
+_SKIPPED_WITH_FORECASTERS, _SKIPPED_WITH_RULES, _SKIPPED_WITH_NEITHER = 0.53, 0.4, 0.05
+"""The share of the candidates that may be skipped by their standing after 50 measurements, by what else backs it."""
+_MOST_SKIPPED = 0.8
+_TELLING_WEIGHT, _TELLING_ODDNESS = 0.3, 0.7
+"""Forecasters back a standing in full from this weight, and the rules of thumb from this standard deviation."""
+_STANDING_PER_ODDNESS = 0.2
 _UNLIKELY = 0.05
-_BETTER_ONES_LEFT = 0.015
+_BETTER_ONES_LEFT = 0.01
 """The expected number of clearly better candidates at which to stop. It is low because the model is overconfident."""
-_GAIN, _PATIENCE = 1.02, 1.8
-"""After a gain by this factor, a search goes on to this many times the measurements that it had made."""
+_GAIN, _PATIENCE = 1.02, 1.3
+"""After a gain by this factor, a search goes on to at least this many times the measurements that it had made."""
+_EXTRA_PATIENCE, _HEAD_START = 3, 5
+"""Measurements that are added, so that a gain in the first few does not end a search at once."""
 
 
 def acquisition(belief: Belief, tie_breaks: Floats) -> Singles:
     """How much each candidate is worth measuring: its expected improvement, once there is something to improve on."""
-    if not belief.advice.names and len(belief.worked) < _RANDOM_STARTS:
-        return (0.5 + tie_breaks / 2).astype(np.float32) * belief.chance_of_working
-    mean, spread = belief.speeds
     if not len(belief.worked):
-        return mean * belief.chance_of_working
+        return _first_choices(belief, tie_breaks) * belief.chance_of_working
+    mean, spread = belief.speeds
     if len(belief.worked) >= _ENOUGH_TO_MODEL and len(belief.tried) % 2 == 0:
         spread = spread * np.float32(_EXPLORING_SPREAD)
     # Where all have failed, costs stay unknown and so look promising. The chance of working has to outweigh that.
-    return _expected_improvement(mean, spread) * belief.chance_of_working**4
+    return _expected_improvement(mean, spread) * belief.chance_of_working**4 * _usualness(belief)
+
+
+def _first_choices(belief: Belief, tie_breaks: Floats) -> Singles:
+    """The forecasters' favourites, or with no forecaster any of the more usual candidates."""
+    if not belief.advice.names:
+        return np.exp(tie_breaks - 1 - belief.oddness).astype(np.float32)
+    mean, _ = belief.speeds
+    has_figure = belief.advice.has_figure.any(0)
+    return np.where(has_figure, mean, mean * np.float32(1 / NEAR))
+
+
+def _usualness(belief: Belief) -> Singles:
+    """A factor up to 1 from the rules of thumb. It fades with measurements, the faster if they contradict it.
+
+    This is the weighting of piBO (Hvarfner et al., arXiv 2204.11051).
+    """
+    weight = belief.trust_in_rules * belief.weights()["online"] * _RULES_OF_THUMB_LAST / len(belief.tried)
+    return np.exp(np.float32(-weight) * belief.oddness)
 
 
 def next_batch(
@@ -110,15 +137,28 @@ def chance_below(belief: Belief, factor: float) -> Singles:
 
 def chance_of_best(belief: Belief, unmeasured: Mask) -> Floats:
     """Each candidate's chance of being the best of all. They sum to 1, unless nothing can run."""
-    chances = np.zeros(len(unmeasured))
-    chance_of_new_best = 0.0
+    by_lot = np.where(unmeasured, belief.chance_of_working, 0).astype(np.float64)
+    by_lot /= (by_lot.sum() + len(belief.worked)) or 1
+    if not len(belief.worked):
+        return _chances_by_forecasts(belief, unmeasured, by_lot)
+    surprise = _CHANCE_OF_SURPRISE * belief.weights()["online"]
+    chances: Floats = surprise * by_lot
     if unmeasured.any():
-        chances[unmeasured] = _chances_of_new_best(belief, unmeasured)
-        chance_of_new_best = chances[unmeasured].sum()
+        chances[unmeasured] += (1 - surprise) * _chances_of_new_best(belief, unmeasured)
     best_so_far = belief.worked[belief.log_cost[belief.worked] == belief.best_log_cost]
-    if len(best_so_far):
-        chances[best_so_far] = max(1 - chance_of_new_best, 1e-9) / len(best_so_far)
-    return chances / (chances.sum() or 1)
+    chances[best_so_far] = max(1 - chances.sum(), 1e-9) / len(best_so_far)
+    chances /= chances.sum()
+    return chances
+
+
+def _chances_by_forecasts(belief: Belief, unmeasured: Mask, by_lot: Floats) -> Floats:
+    """`chance_of_best` before anything has worked. One that no forecaster could judge has only its chance by lot."""
+    is_judged = unmeasured & belief.advice.has_figure.any(0)
+    chances = by_lot.copy()
+    if is_judged.any():
+        wins = _chances_of_new_best(belief, is_judged)
+        chances[is_judged] = by_lot[is_judged].sum() * wins / wins.sum()
+    return chances
 
 
 def _chances_of_new_best(belief: Belief, unmeasured: Mask) -> Floats:
@@ -153,11 +193,24 @@ def skippable(belief: Belief, unmeasured: Mask, log_costs: Floats) -> Mask:
     skip = _ruled_out_by_interval(belief, unmeasured, log_costs)
     if len(belief.worked) >= _ENOUGH_TO_MODEL and unmeasured.any():
         # A model's chances cannot be trusted far from its measurements, so only the worst-placed share may go.
-        share = min(_SKIPPED_AT_50 * np.sqrt(len(belief.tried) / 50), _MOST_SKIPPED)
-        standings = belief.standings()
+        online_weight = belief.weights()["online"]
+        # The rules of thumb count only as far as this search's measurements bear them out.
+        oddness = max(2 * belief.trust_in_rules - 1, 0) * belief.oddness
+        standings = belief.standings() + _STANDING_PER_ODDNESS * online_weight * oddness
+        share = _skippable_share(len(belief.tried), 1 - online_weight, float(oddness[unmeasured].std()))
         badly_placed = standings > np.quantile(standings[unmeasured], 1 - share)
         skip |= badly_placed & (chance_below(belief, NEAR) < _UNLIKELY)
     return skip
+
+
+def _skippable_share(measurements: int, forecasters_weight: float, oddness_spread: float) -> float:
+    """The best often lies next to a very slow candidate, so measurements alone can rule out very few."""
+    share_at_50 = max(
+        _SKIPPED_WITH_FORECASTERS * min(forecasters_weight / _TELLING_WEIGHT, 1),
+        _SKIPPED_WITH_RULES * min(oddness_spread / _TELLING_ODDNESS, 1),
+        _SKIPPED_WITH_NEITHER,
+    )
+    return min(share_at_50 * math.sqrt(measurements / 50), _MOST_SKIPPED)
 
 
 def _ruled_out_by_interval(belief: Belief, unmeasured: Mask, log_costs: Floats) -> Mask:
@@ -183,12 +236,13 @@ def finished(belief: Belief, unmeasured: Mask) -> bool:
     """Whether the best so far is probably within `NEAR` of the best of all."""
     if not unmeasured.any():
         return True
-    if len(belief.worked) < _RANDOM_STARTS:
+    last_gain = _measurements_until_last_gain(belief)
+    if len(belief.worked) < _FEWEST_TO_STOP or len(belief.tried) < _PATIENCE * last_gain + _EXTRA_PATIENCE:
         return False
-    if len(belief.tried) < _PATIENCE * _measurements_until_last_gain(belief) + _RANDOM_STARTS:
-        return False
+    # The longer a search has gone without a gain, the less the model's remaining hopes count.
+    drought = len(belief.tried) / (last_gain + _HEAD_START)
     clearly_better_ones = chance_below(belief, 1 / NEAR)[unmeasured].sum()
-    return bool(clearly_better_ones < _BETTER_ONES_LEFT)
+    return bool(clearly_better_ones < _BETTER_ONES_LEFT * drought)
 
 
 def _measurements_until_last_gain(belief: Belief) -> int:

@@ -17,6 +17,7 @@ from scipy.sparse import csr_array
 
 from perfscope.core.candidate import Candidate
 from perfscope.surrogate.forecaster import Floats
+from perfscope.surrogate.rules_of_thumb import WARP, Shapes
 
 Rows = NDArray[np.intp]
 Singles = NDArray[np.float32]
@@ -24,7 +25,6 @@ Singles = NDArray[np.float32]
 MAX_LEVELS = 48
 MAX_PARAMETERS = 48
 _MAX_PRODUCTS = 8
-_WARP = 32
 _LEAST_DISTINCT = 0.9
 """If a smaller share of the points can be told apart, an axis is added on which all of them differ."""
 # How much each way of differing is expected to matter, before any measurement.
@@ -57,7 +57,11 @@ class Space:
 
     def __init__(self, points: Sequence[Mapping[str, Any]]) -> None:
         self.size = len(points)
-        self.axes = _axes(points)
+        columns = _columns(points)
+        shapes = Shapes(columns, self.size)
+        self.oddness: Singles = shapes.oddness().astype(np.float32)
+        """How far each point is from what a GPU programmer would try first."""
+        self.axes = _axes(columns, shapes.outputs_per_thread)
         importance = np.array([aspect.importance for axis in self.axes for aspect in axis.aspects])
         self.importance: Floats = importance / importance.sum()
 
@@ -115,19 +119,26 @@ def point_of(candidate: Candidate) -> Mapping[str, Any]:
     return point | candidate.params
 
 
-def _axes(points: Sequence[Mapping[str, Any]]) -> list[Axis]:
-    """An axis for each parameter that varies, the commonest first, and then for products of sizes."""
+def _columns(points: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    """Each parameter's value at every point, the commonest parameter first."""
     uses = Counter(name for point in points for name in point)
     names = sorted(uses, key=lambda name: (-uses[name], name))
-    columns = {name: [point.get(name) for point in points] for name in names}
-    varying = [name for name in names if len(set(columns[name])) > 1][:MAX_PARAMETERS]
+    return {name: [point.get(name) for point in points] for name in names}
+
+
+def _axes(columns: Mapping[str, Sequence[Any]], outputs_per_thread: Floats) -> list[Axis]:
+    """An axis for each parameter that varies, and then for the sizes that follow from several."""
+    point_count = len(outputs_per_thread)
+    varying = [name for name in columns if len(set(columns[name])) > 1][:MAX_PARAMETERS]
     numbers = {name: found for name in varying if (found := _as_numbers(columns[name])) is not None}
 
     axes = [_numeric_axis(numbers[name]) if name in numbers else _categorical_axis(columns[name]) for name in varying]
     axes += [_numeric_axis(product, is_product=True) for product in _products(numbers)]
-    if not axes or _count_distinct(axes) < _LEAST_DISTINCT * len(points):
+    if _as_numbers(outputs_per_thread.tolist()) is not None:
+        axes.append(_numeric_axis(outputs_per_thread, is_product=True))
+    if not axes or _count_distinct(axes) < _LEAST_DISTINCT * point_count:
         # Points that look alike still differ, in ways that their parameters do not show.
-        axes.append(Axis(np.zeros(len(points), np.intp), [Aspect(_IDENTITY, np.ones((1, 1)))]))
+        axes.append(Axis(np.zeros(point_count, np.intp), [Aspect(_IDENTITY, np.ones((1, 1)))]))
     return axes
 
 
@@ -193,7 +204,7 @@ def _alignment_aspects(levels: Floats, is_product: bool) -> list[Aspect]:
         return []
     alignments = [np.log2(levels) % 1 == 0]
     if is_product:
-        alignments.append(levels % _WARP == 0)
+        alignments.append(levels % WARP == 0)
     return [
         Aspect(_ALIGNMENT, (aligned[:, None] != aligned).astype(np.float64))
         for aligned in alignments

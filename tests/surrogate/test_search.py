@@ -86,14 +86,32 @@ def test_failures_are_learned():
     assert np.mean([row.reason.startswith("likely to fail") for row in rest] == np.array(doomed)) > 0.9
 
 
-def test_a_ranking_skips_the_hopeless_and_its_intervals_hold():
-    surrogate = Surrogate(CANDIDATES)
+@pytest.mark.parametrize(("rows", "fewest_skipped", "most_skipped"), [((), 0.01, 0.1), (history(), 0.5, 1)])
+def test_a_ranking_skips_what_its_evidence_allows_and_its_intervals_hold(rows, fewest_skipped, most_skipped):
+    surrogate = Surrogate(CANDIDATES, history=rows)
     measure(surrogate, 50)
     rows = surrogate.rank()
     assert (CONFIGS[int(rows[0].id)], sum(row.p_best for row in rows)) == (BEST, pytest.approx(1))
     rest = [(row, time_of(CONFIGS[int(row.id)])) for row in rows if row.origin == "predicted"]
-    assert np.mean([row.decision == "skip" for row, _ in rest]) > 0.5
+    assert fewest_skipped < np.mean([row.decision == "skip" for row, _ in rest]) < most_skipped
     assert np.mean([row.time_s.low <= time_s <= row.time_s.high for row, time_s in rest if time_s]) > 0.85
+
+
+def test_measurements_alone_write_no_candidate_off():
+    surrogate = Surrogate(CANDIDATES)
+    measure(surrogate, 20, cost=lambda params: time_of(params) or 1.0)
+    assert min(row.p_best for row in surrogate.rank() if row.origin == "predicted") > 0.001
+
+
+def test_a_candidate_that_no_forecaster_could_judge_has_no_lead_over_those_that_were():
+    class Partial(Oracle):
+        def forecast(self, candidates, evidence):
+            return Opinions(np.array([math.nan, 0, 0, 0]), np.full(4, self.spread), absolute=True)
+
+    for seed in range(4):
+        surrogate = Surrogate(CANDIDATES[:4], seed=seed, forecasters=[Partial()])
+        assert [row.p_best for row in surrogate.rank()] == pytest.approx([0.25] * 4)
+        assert surrogate.ask()[0].id != "0"
 
 
 def test_forecasts_alone_skip_only_what_they_can_tell_from_the_best():

@@ -17,7 +17,7 @@ from perfscope.surrogate.params import params_label
 from perfscope.surrogate.replay import is_flat
 
 SOURCE = "tuning-tables"
-"""These tables were replayed while the surrogate was designed, and two of their kernels chose its settings."""
+"""These tables chose the surrogate's settings."""
 UNSEEN_SOURCE = "triton-autotune"
 """These chose nothing."""
 TWIN = 0.95

@@ -30,14 +30,16 @@ from perfscope.surrogate.history import Table
 from perfscope.surrogate.replay import MOST_MEASUREMENTS, near_best, replay
 from perfscope.surrogate.search import Surrogate
 
-DEVELOPED_ON = ("convolution_milo", "gemm")
-"""The kernels on which the surrogate's settings were chosen. The other two were replayed while it was designed."""
-RANKED_AFTER = 50
+RANKED_AFTER, RANKED_AFTER_IF_SMALL = 50, 10
+"""The measurements after which a search's ranking is judged."""
 
 _HELPFUL_KINDS = (ALONE, OTHERS, TWINS)
 _RANKED_SEEDS = 5
-_LEAST_RANKED = 1000
-"""A table with fewer candidates has too few left, after `RANKED_AFTER` measurements, to judge a ranking by."""
+"""Of a large table, which is slow to rank. A small one is ranked for every seed."""
+_LEAST_LARGE = 1000
+"""A table with fewer candidates is small."""
+_WRITTEN_OFF = 0.001
+"""A chance of being the best that is shown as "under 0.1%"."""
 _PARTS = {"all": "any candidate", "leaders": "the 1% forecast to be fastest", "fastest": "the truly fastest 1%"}
 
 
@@ -59,19 +61,24 @@ def omissions() -> list[str]:
 def _unseen_scores(chosen: list[SearchCase]) -> list[Score]:
     runs, tuners = _replays(chosen, len(SEEDS))
     split = "the kernel: a Triton matmul"
-    scores = [*_measurement_count_scores(runs, tuners, split), *_stopping_scores(runs, split)]
+    scores = [
+        *_measurement_count_scores(runs, tuners, split),
+        *_stopping_scores(runs, split),
+        *_skipping_scores(runs, split),
+        _mean_score(runs, "written_off", split, f"share of searches that give the best under 0.1%, {ALONE}"),
+    ]
     return [replace(row, data_role="shaped nothing") for row in scores]
 
 
 def _studied_scores(chosen: list[SearchCase], seeds: int) -> list[Score]:
     runs, tuners = _replays(chosen, seeds)
-    by_split = {"the kernel": runs[~runs["kernel"].isin(DEVELOPED_ON)], "nothing": runs}
-    scores: list[Score] = []
-    for split, rows in by_split.items():
-        scores += _measurement_count_scores(rows, tuners, split)
-        scores += _stopping_scores(rows, split)
-        scores += _skipping_scores(rows, split)
-    return [*scores, *_interval_scores(runs[runs["kind"] == ALONE].dropna(), "nothing")]
+    split = "nothing"
+    return [
+        *_measurement_count_scores(runs, tuners, split),
+        *_stopping_scores(runs, split),
+        *_skipping_scores(runs, split),
+        *_interval_scores(runs[runs["kind"] == ALONE].dropna(), split),
+    ]
 
 
 def _replays(chosen: list[SearchCase], seeds: int) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -83,7 +90,7 @@ def _replays(chosen: list[SearchCase], seeds: int) -> tuple[pd.DataFrame, pd.Dat
 def _cached_searches(case: SearchCase, kind: str, seeds: int) -> pd.DataFrame:
     name = f"search {case.name} {kind} {seeds} {_source_digest()}"
     runs = cached_fold(name, [times_of(case.table).to_frame()], partial(_searches, case, kind, seeds))
-    return runs.assign(table=case.name, kernel=case.kernel, kind=kind)
+    return runs.assign(table=case.name, kind=kind)
 
 
 def _searches(case: SearchCase, kind: str, seeds: int) -> pd.DataFrame:
@@ -95,7 +102,7 @@ def _searches(case: SearchCase, kind: str, seeds: int) -> pd.DataFrame:
             continue
         search = Surrogate(case.table.candidates, None, case.history(kind, seed), seed)
         helpful = kind in _HELPFUL_KINDS
-        ranking = helpful and seed < _RANKED_SEEDS and len(case.table.candidates) >= _LEAST_RANKED
+        ranking = helpful and (seed < _RANKED_SEEDS or _is_small(case.table))
         runs.append(_follow_search(search, case.table, stopping=helpful, ranking=ranking))
     return pd.DataFrame(runs).drop(columns="path")
 
@@ -103,6 +110,7 @@ def _searches(case: SearchCase, kind: str, seeds: int) -> pd.DataFrame:
 def _follow_search(search: Surrogate, table: Table, *, stopping: bool, ranking: bool) -> dict[str, Any]:
     """Goes on until it has come near the best, been advised to stop, and been ranked, as far as those are wanted."""
     wanted, path = near_best(table), []
+    ranked_after = RANKED_AFTER_IF_SMALL if _is_small(table) else RANKED_AFTER
     run: dict[str, Any] = {}
     for count, candidate in enumerate(replay(search, table), 1):
         path.append(candidate.id)
@@ -110,23 +118,31 @@ def _follow_search(search: Surrogate, table: Table, *, stopping: bool, ranking: 
             run.setdefault("reached", count)
         if stopping and "stopped" not in run and (search.should_stop() or count == len(table.candidates)):
             run |= {"stopped": count, "missed": float(wanted.isdisjoint(path))}
-        if ranking and count == RANKED_AFTER:
+        if ranking and count == ranked_after:
             run |= _ranking_figures(search, table)
-        if "reached" in run and ("stopped" in run or not stopping) and (count >= RANKED_AFTER or not ranking):
+        if "reached" in run and ("stopped" in run or not stopping) and (count >= ranked_after or not ranking):
             break
     return run | {"path": path}
 
 
+def _is_small(table: Table) -> bool:
+    return len(table.candidates) < _LEAST_LARGE
+
+
 def _ranking_figures(search: Surrogate, table: Table) -> dict[str, float]:
     """How the ranking treats the candidates that have not been measured."""
-    rows = [row for row in search.rank() if row.time_s and row.origin == "predicted"]
+    ranking, times = search.rank(), times_of(table)
+    best = times.idxmin()
+    rows = [row for row in ranking if row.time_s and row.origin == "predicted"]
     skipped, wanted = {row.id for row in rows if row.decision == "skip"}, near_best(table)
     figures = {
         "kept": 1 - len(skipped) / len(rows),
         "near": len(wanted.intersection(row.id for row in rows)),
         "near_skipped": len(wanted & skipped),
+        "written_off": float(next(row.p_best for row in ranking if row.id == best) < _WRITTEN_OFF),
     }
-    times = times_of(table)
+    if _is_small(table):
+        return figures
     forecasts = pd.DataFrame(
         [(row.time_s.value, row.time_s.low, row.time_s.high, times[row.id]) for row in rows if row.time_s],
         columns=["value", "low", "high", "measured"],
