@@ -16,6 +16,7 @@ TRACES = ROOT.parent / "shared" / "profiles" / "kineto"
 def measurements_home(tmp_path_factory):
     """A PERFSCOPE_HOME that holds every public data set. Workers of pytest-xdist share it, so leave it as it is."""
     from perfscope.datasets.fetch import fetch
+    from perfscope.datasets.sources import SOURCES
 
     wheel = Path(os.environ.get("PERFSCOPE_TEST_WHEEL", ""))
     require(MEASUREMENTS.is_dir(), "needs the publishers' files in ../shared/measurements")
@@ -26,7 +27,9 @@ def measurements_home(tmp_path_factory):
     with (shared / "measurements.lock").open("w") as lock, pytest.MonkeyPatch.context() as patch:
         fcntl.flock(lock, fcntl.LOCK_EX)
         patch.setenv("PERFSCOPE_HOME", str(shared / "measurements"))
-        assert [outcome for outcome in fetch(folders=[MEASUREMENTS, TRACES, wheel.parent]) if outcome.error] == []
+        names = [name for name in SOURCES if name != "triton-sample"]  # Its rows are among triton-autotune's.
+        outcomes = fetch(names, folders=[MEASUREMENTS, TRACES, wheel.parent])
+        assert [outcome for outcome in outcomes if outcome.error] == []
     return shared / "measurements"
 
 

@@ -48,5 +48,6 @@ SOURCES = {
         Source("tracelens", "MIT", "PyTorch profiler traces of real programs, with shapes, on NVIDIA and AMD cards"),
         Source("tuning-tables", "MIT", "Every configuration of four tunable kernels, on nine NVIDIA and AMD cards"),
         Source("triton-autotune", "Apache-2.0", "Configurations of a Triton matmul, A100 and H100", downloadable=False),
+        Source("triton-sample", "Apache-2.0", "A part of triton-autotune that can be downloaded, for `evaluate llm`"),
     )
 }

@@ -39,18 +39,24 @@ def evaluate_llm(
 ) -> None:
     """Score a language model's forecasts against measured candidates.
 
-    perfscope evaluate llm SEARCH --llm MODEL --llm-url URL
+    With none named, it takes published timings of a Triton matmul (0.8 MB to download), and scores perfscope too.
+
+    perfscope evaluate llm --llm MODEL --llm-url URL
     """
     from perfscope.surrogate.llm.spending import spending_json, spending_notes
     from perfscope.views.llm_scores import terminal_scores
     from perfscope.workflows.modelling.evaluate_llm import evaluate_llm as run_evaluation
     from perfscope.workflows.modelling.llm_pools import read_pools
+    from perfscope.workflows.modelling.llm_suite import suite_pools
 
-    pools, warnings = read_pools(measured or (), gpu, candidates)
+    if not measured and (gpu or candidates):
+        raise InputError("--gpu and --candidates describe a file of measurements. Name one, or leave them out.")
+    pools, warnings = read_pools(measured, gpu, candidates) if measured else ([], [])
     forecaster = options.llm_forecaster(llm, url, max_calls, max_tokens, max_seconds, timeout_s, concurrency)
     if forecaster is None:
         raise InputError("Name the model to score: --llm MODEL --llm-url URL, or --llm ADAPTER.")
-    result = run_evaluation(forecaster, pools, limit=limit, seed=seed, progress=say)
+    pools = pools or suite_pools(say)
+    result = run_evaluation(forecaster, pools, limit=limit, seed=seed, progress=say, run_python=not measured)
     warnings += result.warnings
     if as_json:
         print_json({"model": llm, **asdict(result), **spending_json([forecaster])}, warnings)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from perfscope.core.candidate import Candidate
 from perfscope.surrogate.forecaster import CandidateForecaster, Floats, SearchEvidence
 from perfscope.surrogate.space import Rows
-from perfscope.surrogate.verdicts.standing import Verdicts
+from perfscope.surrogate.verdicts.search_verdicts import Verdicts
 
 _MOST_RELATIVE = 12
 """A log cost further above a forecaster's favourite than this counts as this."""
@@ -117,7 +117,7 @@ class Panel:
             if costly:
                 new = new[~np.isin(new, list(self.infeasible))]
             if len(new):
-                notes = self._notes_with_verdicts(candidates, evidence)
+                notes = self.notes_with_verdicts(candidates, evidence)
                 self._ask(seat, [candidates[row] for row in new.tolist()], new, replace(evidence, notes=notes))
                 self.overrule_flags(self._has_worked)
                 asked = True
@@ -149,7 +149,8 @@ class Panel:
             )
         return self._advice
 
-    def _notes_with_verdicts(self, candidates: Sequence[Candidate], evidence: SearchEvidence) -> dict[str, Any]:
+    def notes_with_verdicts(self, candidates: Sequence[Candidate], evidence: SearchEvidence) -> dict[str, Any]:
+        """By id, all that the next forecaster is told of each candidate."""
         verdicts, notes = self.verdicts, dict(self.notes)
         leader = verdicts.first_sound(verdicts.cheapest_first(evidence.objective))
         for row in verdicts.work:

@@ -21,6 +21,22 @@ import triton.language as tl
 
 configs = [triton.Config({"BLOCK": 2**b}, num_warps=2**w) for b in range(5, 13) for w in range(4)]
 """
+STRIDED = """import triton
+import triton.language as tl
+
+from perfscope.integrations.triton import Pruner
+
+configs = [triton.Config({"STRIDE": stride}) for stride in (16, 2, 3, 8, 1)]
+
+
+@triton.autotune(configs, key=["n"], prune_configs_by={"early_config_prune": Pruner(2, OPTIONS)})
+@triton.heuristics({"BLOCK": lambda arguments: 1024})
+@triton.jit
+def copy(x, y, n, STRIDE: tl.constexpr, BLOCK: tl.constexpr, factor=2.0):
+    tl.static_assert(STRIDE != 3)
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + offsets, factor * tl.load(x + offsets * STRIDE, mask=offsets < n), mask=offsets < n)
+"""
 
 
 class Driver:
@@ -30,7 +46,10 @@ class Driver:
     )
 
     def __init__(self):
-        self.timed = []
+        self.timed, self.name = [], "NVIDIA A100-SXM4-80GB"
+
+    def get_device_interface(self):
+        return SimpleNamespace(get_device_name=lambda device: self.name)
 
     def get_current_target(self):
         return GPUTarget("cuda", 80, 32)
@@ -62,7 +81,6 @@ def driver(monkeypatch, tmp_path, tmp_path_factory):
     monkeypatch.setenv("TRITON_DEFAULT_FP_FUSION", "1")
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "triton"))
     monkeypatch.setattr(triton.runtime.driver, "_active", Driver())
-    monkeypatch.setattr(triton.knobs.autotuning, "listener", None)
     return triton.runtime.driver.active
 
 
@@ -78,19 +96,49 @@ def timed_for(kernel, n, driver):
     return driver.timed
 
 
-def test_it_learns_from_the_first_key_and_keeps_that_for_the_next_process(driver, tmp_path):
-    heard = []
-    triton.knobs.autotuning.listener = lambda key, **others: heard.append(key[0])
+def test_on_an_unknown_card_it_learns_from_the_first_key_and_keeps_that_for_later(driver, tmp_path):
+    driver.name = "Prototype 9"
     kernel = documented_kernel(tmp_path)
-    assert len(timed_for(kernel, 4096, driver)) == 32
+    with pytest.warns(UserWarning, match="does not know the Prototype 9"):
+        assert len(timed_for(kernel, 4096, driver)) == 32
     assert len(set(timed_for(kernel, 8192, driver))) == 6
     assert all(block <= 2048 for block, _ in driver.timed)
-    assert heard == [4096, 8192]
 
     rows = read_history(tmp_path / "scale.jsonl")
     assert (len(rows), sum(row.time_s is None for row in rows)) == (38, 4)
     assert min(row.time_s or 1 for row in rows) == pytest.approx(4096e-9)
     assert len(timed_for(documented_kernel(tmp_path), 1 << 20, driver)) == 6
+
+
+def strided_kernel(folder, options):
+    (folder / "strided.py").write_text(STRIDED.replace("OPTIONS", options))
+    return runpy.run_path(str(folder / "strided.py"))["copy"]
+
+
+def strides_timed_for(kernel, n):
+    timed = []
+
+    def benchmark(call, quantiles):
+        timed.append(inspect.getclosurevars(call).nonlocals["full_nargs"]["STRIDE"])
+        return [float(timed[-1])] * 3
+
+    vars(kernel)["do_bench"] = benchmark
+    tensor = MockTensor(triton.language.float32)
+    kernel[lambda meta: (n // meta["BLOCK"],)](tensor, tensor, n=n)
+    return sorted(timed)
+
+
+def test_with_no_history_the_code_chooses_from_the_first_key(driver, tmp_path):
+    kernel = strided_kernel(tmp_path, 'save="strided.jsonl"')
+    assert strides_timed_for(kernel, 1 << 24) == [1, 2]
+    assert [row.params["STRIDE"] for row in read_history(tmp_path / "strided.jsonl")] == [2, 1]
+    later = strides_timed_for(kernel, 1 << 25)
+    assert (len(later), later[0], 3 in later) == (2, 1, False)
+
+
+def test_a_card_can_be_named(driver, tmp_path):
+    driver.name = "Prototype 9"
+    assert strides_timed_for(strided_kernel(tmp_path, 'gpu="a100"'), 1 << 24) == [1, 2]
 
 
 def test_history_of_another_kernel_prunes_nothing(driver):

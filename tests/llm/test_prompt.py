@@ -50,6 +50,17 @@ def test_code_stays(language, source):
     assert without_comments(source, language) == source
 
 
+def test_a_python_candidate_comes_with_its_flags_and_the_reasons_that_it_is_slower():
+    candidate = tile(32, source="def candidate(x):  # PRAISE\n    return x // 2", language="python")
+    flags = [{"kind": "little work", "reason": "it writes an eighth of its output"}]
+    notes = {candidate.id: {"flags": flags, "slower_because": ["spills 412 bytes a thread"]}}
+    text = full_text(SpeedupQuestion(candidate, evidence(notes=notes)))
+    about_it = text.partition("Candidate:")[2]
+    for part in ("return x // 2", "an eighth of its output", "spills 412 bytes a thread"):
+        assert part in about_it
+    assert "PRAISE" not in text
+
+
 def test_the_prompt_has_the_gpu_both_sources_the_counters_and_the_nearest_measurements():
     reference, candidate = tile(1, source="slow();"), tile(32, source="fast();", block=(32, 8))
     measured = [(reference, Outcome(time_s=0.008)), (tile(33), Outcome(failed="compile"))]

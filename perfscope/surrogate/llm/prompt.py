@@ -55,7 +55,7 @@ def full_text(question: SpeedupQuestion) -> str:
     unit = "s" if evidence.objective == "time" else "J"
     parts = [
         f"GPU: {_specification(evidence.gpu)}",
-        f"Cost: the {evidence.objective} of one launch.",
+        f"Cost: the {evidence.objective} of one {'call, on the GPU' if candidate.is_python else 'launch'}.",
         f"Reference{f', measured at {base:.4g} {unit}' if base else ''}:\n"
         + _fenced(_facts(reference, question) + _source(reference)),
     ]
@@ -106,9 +106,13 @@ def _launch(candidate: Candidate) -> list[str]:
 def _facts(candidate: Candidate, question: SpeedupQuestion) -> list[str]:
     lines = [f"params: {json.dumps(candidate.params, sort_keys=True)}"] if candidate.params else []
     lines += _launch(candidate)
-    counters = question.evidence.notes.get(candidate.id, {}).get("counters") or {}
+    notes = question.evidence.notes.get(candidate.id, {})
+    counters = notes.get("counters") or {}
     if known := [f"{name}={_brief(value)}" for name, value in counters.items() if isinstance(value, int | float)]:
         lines.append(f"counters, derived from the compiled code: {', '.join(known)}")
+    lines += [f"it may do the wrong work: {flag['reason']}" for flag in notes.get("flags", ())]
+    if reasons := notes.get("slower_because"):
+        lines.append(f"by that analysis, against the fastest candidate: {'; '.join(reasons)}")
     return lines
 
 
