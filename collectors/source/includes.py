@@ -12,6 +12,7 @@ from perfscope.core.text import read_text
 
 MAX_SOURCE_BYTES = 8 << 20
 MAX_HEADERS = 500
+_MAX_WITH_LIBRARIES = 2000
 
 _SPLICE = re.compile(r"\\[^\S\n]*\n")
 _LOCAL = re.compile(r'^([ \t]*#[ \t]*include[ \t]*)["<]([^">\n]+)[">]', re.MULTILINE)
@@ -25,6 +26,8 @@ _PROBE = re.compile(rf'\b__has_include\w*(?:[ \t]*\([ \t]*(?:[<"]({_NAME})[>"]|[
 _CODE_FLAG = re.compile(
     r"(?<!\S)--?(use_fast_math|maxrregcount|ftz|prec-div|prec-sqrt|fmad)([ =](?:\d{1,3}|true|false))?(?!\S)", re.ASCII
 )
+_STANDARD_BY_MACRO = re.compile(r"(?<=#include )CUDA_STD_HEADER\((\w+)\)", re.ASCII)
+"""How CUTLASS names the headers of libcu++."""
 _REFUSAL = "error only CUDA headers, and headers in folders that the command line names, can be included:"
 
 
@@ -58,7 +61,7 @@ def with_headers(text: str, name: str, folders: Sequence[Path], *, anywhere: boo
             if (path := next(filter(os.path.isfile, allowed), None)) is None:
                 return match[0]
             if path not in keys:
-                key = plain_name(path.name)
+                key = _name_in_library(path, roots) or plain_name(path.name)
                 keys[path] = f"{len(keys)}-{key}" if key in (name, *keys.values()) else key
                 pending.append(path)
             return f'{match[1]}"{keys[path]}"'
@@ -67,11 +70,21 @@ def with_headers(text: str, name: str, folders: Sequence[Path], *, anywhere: boo
 
     text = linked(text, []) if roots else text
     while pending:
-        if len(keys) > MAX_HEADERS:
+        if sum(not is_library_header(key) for key in keys.values()) > MAX_HEADERS or len(keys) > _MAX_WITH_LIBRARIES:
             raise InputError(f"{name} includes over {MAX_HEADERS} headers. Put the kernel in a file of its own.")
         path = pending.pop()
         headers[keys[path]] = linked(read_text(path, "header", MAX_SOURCE_BYTES), [path.parent])
     return SourceText(text, name, headers)
+
+
+def is_library_header(name: str) -> bool:
+    """Whether it is CuTe's or CUTLASS's. These are written for NVRTC too, but for CUTLASS's tools for the host."""
+    return name.startswith(("cute/", "cutlass/")) and not name.startswith("cutlass/util/")
+
+
+def _name_in_library(path: Path, roots: Sequence[Path]) -> str | None:
+    names = (path.relative_to(root).as_posix() for root in roots if path.is_relative_to(root))
+    return min((name for name in names if is_library_header(name) and re.fullmatch(_NAME, name)), key=len, default=None)
 
 
 def plain_name(name: str) -> str:
@@ -81,6 +94,7 @@ def plain_name(name: str) -> str:
 def closed(text: str) -> tuple[str, set[str]]:
     """``text`` with every include but of a plain relative name made an error, and those plain names."""
     text = _joined(text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").replace("\0", " "))
+    text = _STANDARD_BY_MACRO.sub(r"<cuda/std/\1>", text)
     names: set[str] = set()
 
     # In angle brackets, a name is not looked for in the working folder.

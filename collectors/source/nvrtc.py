@@ -1,7 +1,7 @@
 """Compiling CUDA C++ with NVRTC, which needs no GPU. Hostile source can hang it: call this in a child process."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -18,9 +18,9 @@ from perfscope.collectors.source.compiled import (
 from perfscope.collectors.source.confinement import can_confine, confined
 from perfscope.collectors.source.counts import NotModelledError
 from perfscope.collectors.source.host_code import device_code
-from perfscope.collectors.source.includes import SourceText, closed, plain_name
+from perfscope.collectors.source.includes import SourceText, closed, is_library_header, plain_name
 from perfscope.collectors.source.libraries import bindings, header_folders
-from perfscope.collectors.source.prelude import RUNTIME_HEADERS, cub_headers, is_host_header, prelude
+from perfscope.collectors.source.prelude import RUNTIME_HEADERS, cub_headers, is_host_header, prelude, reconciled
 from perfscope.collectors.source.torch_headers import is_torch_header, may_be_stand_ins_fault, torch_stand_ins
 from perfscope.core.candidate import Value
 
@@ -33,6 +33,8 @@ _DECLARES_INTEGERS = re.compile(r"<(cuda/|cooperative_groups)|\bcub::|std::numer
 """Sure signs of that clash, which spare a slow first attempt."""
 _DECLARED_KERNEL = re.compile(r"__global__[^;{]{0,200}?\b(?!__launch_bounds__)(\w+)\s*\(")
 _TEMPLATE_KERNEL = re.compile(r"\btemplate\s*<[^;{]{0,500}?" + _DECLARED_KERNEL.pattern)
+_MISSING_FROM_STD = re.compile(r'(?P<place>\S+): error: namespace "std" has no member (class )?"(?P<name>\w+)"')
+_INSTANTIATED_AT = re.compile(r"instantiation of .* at line (\d+) of (\S+)")
 _OUT_OF_MEMORY = re.compile("out of memory|memory allocation fail", re.IGNORECASE)
 _ALL_OF_CUB = "cub/cub.cuh"
 
@@ -89,25 +91,35 @@ def compile_cuda(
         raise InfeasibleError(f"{kernel[:60]!r} is not a kernel's name. Write it like 'gemm<float, 32>'")
     _load_built_ins()
     params = params or {}
-    files, included = {}, set()
+    files: dict[str, str] = {}
+    library: dict[str, str] = {}
+    included, included_by_library = set[str](), set[str]()
     for file, text in {**source.headers, name: source.text}.items():
-        files[file], names = closed(text)
-        included |= names
-    absent = {header for header in included - files.keys() if not _is_cuda_header(header)}
+        texts, wanted = (library, included_by_library) if is_library_header(file) else (files, included)
+        texts[file], names = closed(text)
+        wanted |= names
+    library = {file: reconciled(file, text) for file, text in library.items()}
+    given = files.keys() | library.keys()
+    absent = {header for header in (included | included_by_library) - given if not _is_cuda_header(header)}
     options = [f"-arch={architecture}", *_common_options(), *source.code_options, f"-include={_PRELUDE}"]
     options += [f"-I{folder}" for folder in header_folders()]
 
-    def attempt(files: dict[str, str], *, long_long: bool = False) -> _Output:
-        """Compile, and once more if CUDA's headers want the 64-bit integers to be ``long long``."""
+    def attempt(files: dict[str, str], *, long_long: bool = False, withdrawn: Collection[int] = ()) -> _Output:
+        """Compile. Try again if CUDA's headers want the 64-bit integers to be ``long long``, and then without the
+        lines of the prelude that errors point to, so that any error that is left is the source's and has its place.
+        """
         code = "\n".join(files.values())
-        long_long |= bool(_DECLARES_INTEGERS.search(code))
-        prelude_text, _ = closed(prelude(code, params, long_long=long_long))
+        long_long |= bool(library or _DECLARES_INTEGERS.search(code))
+        lines = prelude(code, params, long_long=long_long).split("\n")
+        prelude_text, _ = closed("\n".join("" if n in withdrawn else line for n, line in enumerate(lines, 1)))
         own_headers = {file: text for file, text in files.items() if file != name}
         stand_ins = _library_stand_ins(included, code) | torch_stand_ins(included, f"{code}\n{kernel}")
-        headers = dict.fromkeys(absent, "") | stand_ins | own_headers | {_PRELUDE: prelude_text}
+        headers = dict.fromkeys(absent, "") | stand_ins | library | own_headers | {_PRELUDE: prelude_text}
         output = confined(lambda: _compile(files[name], name, headers, kernel, options), header_folders())
         if not long_long and _CLASHES_WITH_PRELUDE.search(output.log):
             return attempt(files, long_long=True)
+        if not output.cubin and not withdrawn and (blamed := _blamed_prelude_lines(output.log)):
+            return attempt(files, long_long=long_long, withdrawn=blamed)
         return output
 
     # Removing host code can remove too much, so the whole text gets a try as well.
@@ -117,7 +129,7 @@ def compile_cuda(
         output = whole
 
     if not output.cubin:
-        lacking = sorted(header for header in absent if not (is_host_header(header) or is_torch_header(header)))
+        lacking = sorted(header for header in absent & included if not (is_host_header(header) or is_torch_header(header)))
         raise _failure(output.log, kernel, lacking, declared=_DECLARED_KERNEL.findall(device_files[name]))
     if kernel is None and ".entry" not in output.ptx and (template := _TEMPLATE_KERNEL.search(device_files[name])):
         raise _unnamed_template(template[1])
@@ -132,6 +144,12 @@ def _without_host_code(files: dict[str, str], kernel: str | None, params: Mappin
     kept = device_code({**files, made_up_file: declaration})
     del kept[made_up_file]
     return kept
+
+
+def _blamed_prelude_lines(log: str) -> set[int]:
+    """Those that are wrong themselves, and those that another declaration clashes with."""
+    found = re.findall(rf"^{_PRELUDE}\((\d+)\): error|: error.* line (\d+) of {_PRELUDE}", log, re.MULTILINE)
+    return {int(own or cited) for own, cited in found}
 
 
 def _overridden_parameters(log: str, params: Mapping[str, Value]) -> tuple[str, ...]:
@@ -163,22 +181,31 @@ def _failure(log: str, kernel: str | None, lacking: Sequence[str], declared: Seq
     for folder in header_folders():
         log = log.replace(f"{folder}/", "")
     error = first_error(log)
-    if may_be_stand_ins_fault(error):
+    if may_be_stand_ins_fault(log):
         return NotModelledError(
-            f"it has a mistake, or uses what perfscope's stand-in for PyTorch's headers lacks: {error}"
+            f"it has a mistake, or uses what perfscope's stand-ins for PyTorch lack: {error}"
         )
     if error.startswith("__nv_name_map"):
         if kernel and kernel in declared:
             return _unnamed_template(kernel)
         advice = f". Name one of {', '.join(dict.fromkeys(declared[:12]))}" if declared else ""
         return InfeasibleError(f"it has no kernel called {kernel}: {error.partition('error: ')[2]}{advice}")
-    if error.startswith(_PRELUDE) and (name := re.search(r'has no member "(\w+)"', error)):
-        return NotModelledError(f"it uses std::{name[1]}, which NVRTC lacks")
+    if missing := _MISSING_FROM_STD.match(error):
+        return NotModelledError(f"it uses std::{missing['name']} at {missing['place']}, which NVRTC lacks")
+    if uses := _INSTANTIATED_AT.findall(_first_report(log)):
+        error = f"{error.rstrip(':')} (reached from line {uses[-1][0]} of {uses[-1][1]})"
+    if is_library_header(error) and "static assertion" not in error:
+        return NotModelledError(f"it has a mistake, or uses a part of CUTLASS that NVRTC cannot compile: {error}")
     if in_cuda_header and "detected during" not in log:
         return NotModelledError(f"it includes a CUDA header that NVRTC cannot compile, though nvcc may: {error}")
     if lacking and not _WRONG_WITH_ANY_HEADER.search(error):
         return NotModelledError(f"it needs a header that was not found ({', '.join(lacking[:5])}): {error}")
     return InfeasibleError(f"it does not compile: {error}")
+
+
+def _first_report(log: str) -> str:
+    """The first error with its notes, which end with the instantiations that led to it."""
+    return next((report for report in log.split("\n\n") if ": error" in report), "")
 
 
 def _unnamed_template(kernel: str) -> UnnamedKernelError:

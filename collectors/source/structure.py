@@ -4,7 +4,7 @@ import msgspec
 
 
 class Structure(msgspec.Struct, frozen=True, tag=True):
-    """It stands for one whole parameter. Each pointer in it has a "ptr" of its own, after the last parameter's argument."""
+    """One whole parameter. Each pointer in it has a "ptr" of its own, after the last parameter's argument."""
 
     contents: str
     """Its bytes, in hexadecimal."""

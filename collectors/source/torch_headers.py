@@ -7,6 +7,7 @@ from importlib.resources import files
 _STAND_IN = "perfscope_torch.h"
 _TORCH_NAMES = r"\b(?:(?:at|c10|torch)\s*(?:::|;)|(?:C10|AT|TORCH|CUDA_KERNEL|THC)_|gpuAtomic|WARP_SHFL|WARP_BALLOT)"
 _ABOUT_TORCH = re.compile(rf'{_TORCH_NAMES}|{_STAND_IN}|"(at|c10|torch|fastAtomicAdd|fastSpecializedAtomicAdd)"')
+_ERROR_WITH_DETAILS = re.compile(r"^.*\berror\b.*(?:\n .*)*", re.MULTILINE)
 # PyTorch's headers bring these with them. Each is slow to compile, so it is included only if the code names it.
 _IMPLIED = {
     r"\b(__)?half2?(_raw)?\b|2half|half2": "#include <cuda_fp16.h>\n#define PERFSCOPE_HAS_HALF",
@@ -42,6 +43,7 @@ def torch_stand_ins(included: Iterable[str], code: str) -> dict[str, str]:
     return {**dict.fromkeys(headers, f"#include <{_STAND_IN}>\n"), _STAND_IN: "\n".join(parts)}
 
 
-def may_be_stand_ins_fault(error: str) -> bool:
-    """Whether a compiler's error concerns something of PyTorch's, which its real headers may well accept."""
-    return bool(_ABOUT_TORCH.search(error))
+def may_be_stand_ins_fault(log: str) -> bool:
+    """Whether NVRTC's first error concerns something of PyTorch's, which its real headers may well accept."""
+    first = _ERROR_WITH_DETAILS.search(log)
+    return bool(first and _ABOUT_TORCH.search(first[0]))

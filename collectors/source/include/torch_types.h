@@ -19,10 +19,10 @@ namespace perfscope {
 using Long = decltype((char*)0 - (char*)0);
 #ifdef __CUDACC_RTC__
 #define PERFSCOPE_CONVERSION(Result, name, result_kind, Source, source_kind, code) \
-  PERFSCOPE_BOTH Result name(Source source) {                                      \
-    Result result;                                                                 \
-    asm(code : result_kind(result) : source_kind(source));                         \
-    return result;                                                                 \
+  PERFSCOPE_BOTH Result name(Source source) { \
+    Result result; \
+    asm(code : result_kind(result) : source_kind(source)); \
+    return result; \
   }
 PERFSCOPE_CONVERSION(unsigned short, to_Half, "=h", float, "f", "cvt.rn.f16.f32 %0, %1;")
 PERFSCOPE_CONVERSION(float, from_Half, "=f", unsigned short, "h", "cvt.f32.f16 %0, %1;")
@@ -39,30 +39,32 @@ PERFSCOPE_BOTH float from_BFloat16(unsigned short bits) { return __builtin_bit_c
 }  // namespace perfscope
 
 // A 16-bit float computes as a float. Beside an integer it keeps its type, and beside a wider float it takes that one.
-#define PERFSCOPE_MIXED(Small, op, Other, Result, Wide)                                  \
-  PERFSCOPE_BOTH Result operator op(Small a, Other b) { return Wide(a) op Wide(b); }     \
+#define PERFSCOPE_MIXED(Small, op, Other, Result, Wide) \
+  PERFSCOPE_BOTH Result operator op(Small a, Other b) { return Wide(a) op Wide(b); } \
   PERFSCOPE_BOTH Result operator op(Other a, Small b) { return Wide(a) op Wide(b); }
-#define PERFSCOPE_ARITHMETIC(Small, op)                                                  \
-  PERFSCOPE_BOTH Small operator op(Small a, Small b) { return float(a) op float(b); }    \
-  PERFSCOPE_BOTH Small& operator op##=(Small& a, const Small& b) { return a = a op b; }  \
-  PERFSCOPE_MIXED(Small, op, float, float, float)                                        \
-  PERFSCOPE_MIXED(Small, op, double, double, double)                                     \
-  PERFSCOPE_MIXED(Small, op, int, Small, float)                                          \
-  PERFSCOPE_MIXED(Small, op, long, Small, float)                                         \
+#define PERFSCOPE_ARITHMETIC(Small, op) \
+  PERFSCOPE_BOTH Small operator op(Small a, Small b) { return float(a) op float(b); } \
+  PERFSCOPE_BOTH Small& operator op## = (Small & a, const Small& b) { return a = a op b; } \
+  PERFSCOPE_MIXED(Small, op, float, float, float) \
+  PERFSCOPE_MIXED(Small, op, double, double, double) \
+  PERFSCOPE_MIXED(Small, op, int, Small, float) \
+  PERFSCOPE_MIXED(Small, op, long, Small, float) \
   PERFSCOPE_MIXED(Small, op, long long, Small, float)
-#define PERFSCOPE_SMALL_FLOAT(Small, conversions)                                        \
-  struct Small {                                                                         \
-    unsigned short x;                                                                    \
-    Small() = default;                                                                   \
-    PERFSCOPE_BOTH Small(float value) : x(perfscope::to_##Small(value)) {}               \
-    PERFSCOPE_BOTH operator float() const { return perfscope::from_##Small(x); }         \
-    conversions                                                                          \
-  };                                                                                     \
-  PERFSCOPE_BOTH Small operator-(Small a) { return -float(a); }                          \
-  PERFSCOPE_ARITHMETIC(Small, +) PERFSCOPE_ARITHMETIC(Small, -)                          \
-  PERFSCOPE_ARITHMETIC(Small, *) PERFSCOPE_ARITHMETIC(Small, /)
-#define PERFSCOPE_SAME_BITS(Small, Cuda)                                                                \
-  PERFSCOPE_BOTH Small(const Cuda& value) : x(*reinterpret_cast<const unsigned short*>(&value)) {}      \
+#define PERFSCOPE_SMALL_FLOAT(Small, conversions) \
+  struct Small { \
+    unsigned short x; \
+    Small() = default; \
+    PERFSCOPE_BOTH Small(float value) : x(perfscope::to_##Small(value)) {} \
+    PERFSCOPE_BOTH operator float() const { return perfscope::from_##Small(x); } \
+    conversions \
+  }; \
+  PERFSCOPE_BOTH Small operator-(Small a) { return -float(a); } \
+  PERFSCOPE_ARITHMETIC(Small, +) \
+  PERFSCOPE_ARITHMETIC(Small, -) \
+  PERFSCOPE_ARITHMETIC(Small, *) \
+  PERFSCOPE_ARITHMETIC(Small, /)
+#define PERFSCOPE_SAME_BITS(Small, Cuda) \
+  PERFSCOPE_BOTH Small(const Cuda& value) : x(*reinterpret_cast<const unsigned short*>(&value)) {} \
   PERFSCOPE_BOTH operator Cuda() const { return *reinterpret_cast<const Cuda*>(&x); }
 
 namespace c10 {
@@ -81,27 +83,70 @@ namespace cuda {}
 
 namespace at {
 using namespace c10;
-namespace cuda { using namespace c10::cuda; }
+namespace cuda {
+using namespace c10::cuda;
+}
 namespace native {}
 
-template <class T> struct OpMathType { using type = T; };
-template <> struct OpMathType<Half> { using type = float; };
-template <> struct OpMathType<BFloat16> { using type = float; };
-template <class T> using opmath_type = typename OpMathType<T>::type;
+template <class T>
+struct OpMathType {
+  using type = T;
+};
+template <>
+struct OpMathType<Half> {
+  using type = float;
+};
+template <>
+struct OpMathType<BFloat16> {
+  using type = float;
+};
+template <class T>
+using opmath_type = typename OpMathType<T>::type;
 
-template <class T, bool on_gpu> struct AccumulateType { using type = perfscope::Long; };
-template <bool on_gpu> struct AccumulateType<Half, on_gpu> { using type = float; };
-template <bool on_gpu> struct AccumulateType<BFloat16, on_gpu> { using type = float; };
-template <bool on_gpu> struct AccumulateType<double, on_gpu> { using type = double; };
-template <> struct AccumulateType<float, true> { using type = float; };
-template <> struct AccumulateType<float, false> { using type = double; };
-template <class T, bool on_gpu> using acc_type = typename AccumulateType<T, on_gpu>::type;
+template <class T, bool on_gpu>
+struct AccumulateType {
+  using type = perfscope::Long;
+};
+template <bool on_gpu>
+struct AccumulateType<Half, on_gpu> {
+  using type = float;
+};
+template <bool on_gpu>
+struct AccumulateType<BFloat16, on_gpu> {
+  using type = float;
+};
+template <bool on_gpu>
+struct AccumulateType<double, on_gpu> {
+  using type = double;
+};
+template <>
+struct AccumulateType<float, true> {
+  using type = float;
+};
+template <>
+struct AccumulateType<float, false> {
+  using type = double;
+};
+template <class T, bool on_gpu>
+using acc_type = typename AccumulateType<T, on_gpu>::type;
 
-template <class T> PERFSCOPE_BOTH T ceil_div(T a, T b) { return (a + b - 1) / b; }
-template <class T> PERFSCOPE_BOTH T round_up(T a, T b) { return ceil_div(a, b) * b; }
+template <class T>
+PERFSCOPE_BOTH T ceil_div(T a, T b) {
+  return (a + b - 1) / b;
+}
+template <class T>
+PERFSCOPE_BOTH T round_up(T a, T b) {
+  return ceil_div(a, b) * b;
+}
 
-template <class T> struct DefaultPtrTraits { using PtrType = T*; };
-template <class T> struct RestrictPtrTraits { using PtrType = T* __restrict__; };
+template <class T>
+struct DefaultPtrTraits {
+  using PtrType = T*;
+};
+template <class T>
+struct RestrictPtrTraits {
+  using PtrType = T* __restrict__;
+};
 
 // Indexes a tensor whose sizes and strides are kept elsewhere.
 template <class T, size_t N, template <class> class Traits = DefaultPtrTraits, class Index = perfscope::Long>
@@ -112,8 +157,10 @@ struct TensorAccessor {
   PERFSCOPE_BOTH Index size(Index axis) const { return lengths[axis]; }
   PERFSCOPE_BOTH Index stride(Index axis) const { return steps[axis]; }
   PERFSCOPE_BOTH decltype(auto) operator[](Index i) const {
-    if constexpr (N == 1) return start[i * steps[0]];
-    else return TensorAccessor<T, N - 1, Traits, Index>{start + i * steps[0], lengths + 1, steps + 1};
+    if constexpr (N == 1)
+      return start[i * steps[0]];
+    else
+      return TensorAccessor<T, N - 1, Traits, Index>{start + i * steps[0], lengths + 1, steps + 1};
   }
 };
 
@@ -137,4 +184,6 @@ template <class T, size_t N, template <class> class Traits = DefaultPtrTraits, c
 using PackedTensorAccessor = GenericPackedTensorAccessor<T, N, Traits, Index>;
 }  // namespace at
 
-namespace torch { using namespace at; }
+namespace torch {
+using namespace at;
+}

@@ -22,31 +22,26 @@ _KINDS: dict[str, Any] = {
     "Device": torch.device,
     "MemoryFormat": torch.memory_format,
 }
-_OPERATORS = dict(
-    zip(
-        ["+", "-", "*", "/", "%", "&", "|", "^", "<", "<=", ">", ">=", "==", "!=", "+=", "-=", "*=", "/="],
-        [
-            "add",
-            "sub",
-            "mul",
-            "truediv",
-            "mod",
-            "and_",
-            "or_",
-            "xor",
-            "lt",
-            "le",
-            "gt",
-            "ge",
-            "eq",
-            "ne",
-            "iadd",
-            "isub",
-            "imul",
-            "itruediv",
-        ],
-    )
-)
+_OPERATORS = {
+    "+": "add",
+    "-": "sub",
+    "*": "mul",
+    "/": "truediv",
+    "%": "mod",
+    "&": "and_",
+    "|": "or_",
+    "^": "xor",
+    "<": "lt",
+    "<=": "le",
+    ">": "gt",
+    ">=": "ge",
+    "==": "eq",
+    "!=": "ne",
+    "+=": "iadd",
+    "-=": "isub",
+    "*=": "imul",
+    "/=": "itruediv",
+}
 
 
 class Options(NamedTuple):
@@ -56,6 +51,13 @@ class Options(NamedTuple):
 
     def keywords(self) -> dict[str, Any]:
         return {name: value for name, value in self._asdict().items() if value is not None}
+
+
+class FunctionOptions(NamedTuple):
+    """The last argument of a function of ``torch::nn::functional``."""
+
+    positional: list[Any]
+    keywords: list[list[Any]]
 
 
 class _Mismatch(Exception):
@@ -79,6 +81,13 @@ class Requests:
             return function(*args, **kwargs)
         kinds = ", ".join(type(value).__name__ for value in given)
         raise NotFollowed(f"its host code calls {name}({kinds}), which fits none of that operator's schemas")
+
+    def functional(self, name: str, *given: Any) -> Any:
+        *args, options = given if isinstance(given[-1], FunctionOptions) else (*given, FunctionOptions([], []))
+        try:
+            return getattr(torch.nn.functional, name)(*args, *options.positional, **dict(options.keywords))
+        except TypeError as error:
+            raise NotFollowed(f"its host code calls {name} with options that Python's {name} does not take") from error
 
     def operator(self, symbol: str, left: Any, right: Any) -> Any:
         return getattr(operator, _OPERATORS[symbol])(left, right)

@@ -15,7 +15,8 @@ _ERROR = re.compile(r"^(?P<file>[^\s:]*):(?P<line>\d+):(?:\d+:)? (?:fatal )?erro
 _LINK_ERROR = re.compile(r"(undefined reference to|multiple definition of) [`']([^'\n]+)'")
 _UNDECLARED = re.compile(r"'(\w+)' (?:was not declared in this scope|does not name a type|has not been declared)")
 _NOT_IN_TORCH = re.compile(
-    r"'(\w+)' (?:is not a member of|in namespace) '(?:at|torch|c10)\b|'[\w ]*(?:at|c10)::[^']*'.* has no member named '(\w+)'"
+    r"'(\w+)' (?:is not a member of|in namespace) '(?:at|torch|c10)\b"
+    r"|'[\w ]*(?:at|c10)::[^']*'.* has no member named '(\w+)'"
 )
 _PLAIN_TYPE = (
     r"'(?:const |unsigned |long |short )*(?:float|double|int|char|bool|void|long|int64_t)\**'(?: \{aka '[^']*'\})?"

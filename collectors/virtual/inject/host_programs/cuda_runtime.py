@@ -37,7 +37,9 @@ class CudaRuntime:
         self._module, self._device_files, self._overloaded = module, device_files, overloaded
         self._allowed_shared_bytes = _CARD["shared_memory_per_block"]
 
-    def launch(self, captured: list[Any], grid: list[int], block: list[int], shared_bytes: int) -> None:
+    def launch(
+        self, captured: list[Any], grid: list[int], block: list[int], shared_bytes: int, cluster: list[int] | None
+    ) -> None:
         source, local_type, arguments = captured
         name, expression = kernel_expression(local_type, self._overloaded)
         if not all(grid):
@@ -53,6 +55,7 @@ class CudaRuntime:
             "kernel": expression,
             "grid": grid,
             "block": block,
+            "cluster": cluster,
             "shared_bytes": shared_bytes,
             "args": args,
             "buffers": [[number, positions[id(tensor)], offset] for number, (tensor, offset) in places.items()],
@@ -141,6 +144,12 @@ class CudaRuntime:
         dtype = place.tensor.dtype if place and size % place.tensor.element_size() == 0 else torch.uint8
         copy = self.memory.view_at(source, dtype, (size // dtype.itemsize,)).cpu()
         return ctypes.string_at(copy.data_ptr(), size) if wants_contents else b""
+
+    def whole_pass(self, operator: str, dtype: Any, count: int, source: int, destination: int) -> None:
+        """One of CUB's reductions or scans."""
+        result = self.memory.view_at(destination, dtype, (count if operator == "cumsum" else 1,))
+        keeps_axis = {} if operator == "cumsum" else {"keepdim": True}
+        getattr(torch, operator)(self.memory.view_at(source, dtype, (count,)), 0, **keeps_axis, out=result)
 
     def copy_to_symbol(self, source: int, size: int) -> None:
         record_copy(size, *(("DtoD", "Device") if self.memory.find(source) else ("HtoD", "Pageable")))

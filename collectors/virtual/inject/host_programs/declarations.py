@@ -5,6 +5,7 @@ Each takes any arguments and sends them to Python, where `aten` picks the overlo
 
 from __future__ import annotations
 
+import inspect
 from collections import defaultdict
 from typing import Any, Iterator, NamedTuple
 
@@ -12,32 +13,14 @@ import torch
 
 OPTIONS = ("dtype", "layout", "device", "pin_memory")
 """The arguments that C++ takes as one ``TensorOptions``."""
-_BY_HAND = set(
-    [
-        "to",
-        "item",
-        "data",
-        "size",
-        "stride",
-        "dim",
-        "numel",
-        "storage_offset",
-        "element_size",
-        "is_contiguous",
-        "is_floating_point",
-        "index_put_",
-        "index",
-        "device",
-        "get_device",
-        "is_cuda",
-        "is_cpu",
-        "is_sparse",
-        "sizes",
-        "strides",
-        "layout",
-        "requires_grad",
-    ]
-)
+_BY_HAND = {
+    *("to", "item", "data", "index", "index_put_", "requires_grad", "device", "get_device", "layout", "element_size"),
+    *("size", "sizes", "stride", "strides", "dim", "numel", "storage_offset", "is_contiguous", "is_floating_point"),
+    *("is_cuda", "is_cpu", "is_sparse"),
+}
+"""tensor.h has these."""
+_MOST_FUNCTIONAL_ARGUMENTS = 6
+_RESERVED_IN_CPP = {"default", "new", "operator", "signed", "template"}
 _RESULTS = {"Tensor": "Tensor", "List[Tensor]": "std::vector<Tensor>", "bool": "bool", "int": "int64_t"}
 _RESULTS.update(float="double", number="Scalar")
 _TENSOR_OR_PAIR = {"Tensor", "std::tuple<Tensor, Tensor>"}
@@ -76,7 +59,7 @@ def _parameters(arguments: list[Any]) -> list[Parameter]:
 
 
 def headers() -> dict[str, str]:
-    """The text of the two headers that tensor.h includes."""
+    """The text of the headers that tensor.h and functional.h include."""
     operators = (name.partition(".")[0].partition("::") for name in torch._C._dispatch_get_all_op_names())
     names = {name for space, _, name in operators if space == "aten" and not name.startswith("__")}
     functions, methods = [], []
@@ -86,7 +69,23 @@ def headers() -> dict[str, str]:
                 functions.append(_definition(name, result, fewest, most, is_method=False))
                 if most and hasattr(torch.Tensor, name):
                     methods.append(_definition(name, result, max(fewest - 1, 0), most - 1, is_method=True))
-    return {"aten_functions.h": "\n".join(functions), "aten_methods.h": "\n".join(methods)}
+    return {"aten_functions.h": "\n".join(functions), "aten_methods.h": "\n".join(methods), **_functional_headers()}
+
+
+def _functional_headers() -> dict[str, str]:
+    """A function for each of ``torch.nn.functional``, and a setter for each keyword that any of them takes."""
+    functions, keywords = [], set()
+    parameters = ", ".join(f"const Arg& a{n} = perfscope::absent" for n in range(_MOST_FUNCTIONAL_ARGUMENTS))
+    sent = ", ".join(f"a{n}" for n in range(_MOST_FUNCTIONAL_ARGUMENTS))
+    for name, function in sorted(vars(torch.nn.functional).items()):
+        if inspect.isroutine(function) and not name.startswith("_"):
+            body = f'return Tensor(perfscope::ask("functional", {{"{name}", {sent}}}));'
+            functions.append(f"inline Tensor {name}({parameters}) {{ {body} }}")
+            keywords.update(parameter.name for _, schema in overloads(name) for parameter in schema)
+            keywords.update(inspect.signature(function).parameters if inspect.isfunction(function) else ())
+    keywords -= _RESERVED_IN_CPP
+    setters = [f'FuncOptions& {name}(const Arg& value) {{ return set("{name}", value); }}' for name in sorted(keywords)]
+    return {"functional_functions.h": "\n".join(functions), "functional_options.h": "\n".join(setters)}
 
 
 def _results(name: str) -> dict[str, list[int]]:

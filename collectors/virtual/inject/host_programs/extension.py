@@ -48,7 +48,10 @@ class HostExtension:
                     except Refused:
                         continue
         given = [*(type(arg).__name__ for arg in args), *(f"{key}={type(arg).__name__}" for key, arg in kwargs.items())]
-        raise TypeError(f"{name}(): incompatible function arguments. It was given ({', '.join(given)})")
+        advice = ". Keywords need py::arg, which functions= does not give" if kwargs else ""
+        if not kwargs and any(arg is None for arg in args):
+            advice = ". Only a std::optional parameter takes None"
+        raise TypeError(f"{name}(): incompatible function arguments. It was given ({', '.join(given)}){advice}")
 
     def _process(self) -> HostProcess:
         process = self._processes.get(os.getpid())

@@ -9,7 +9,7 @@ import torch
 from ..blocks import CUDA, block_of
 from .errors import NotFollowed
 
-# Nothing is mapped here in the host program, so it crashes if it reads through such a pointer. runtime.cpp has these too.
+# Nothing is mapped here in the host program, so reading through such a pointer crashes. runtime.cpp has these too.
 _FIRST_ADDRESS, _ADDRESSES_END = 0x2000 << 32, 0x5000 << 32
 _GAP_BYTES = 1 << 24
 """Between allocations, so that a pointer a little past the end of one is not taken for the next."""

@@ -34,25 +34,10 @@ _MOST_REQUESTS = 200_000
 _MOST_HOST_BYTES = 64 << 20
 _TOUCHED_GPU_MEMORY = 77
 # In the order of PERFSCOPE_SCALAR_TYPES in torch_values.h.
-_DTYPES = [
-    "uint8",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "float16",
-    "float32",
-    "float64",
-    "bool",
-    "bfloat16",
-    "float8_e4m3fn",
-    "float8_e5m2",
-    "uint16",
-    "uint32",
-    "uint64",
-    "complex64",
-    "complex128",
-]
+_DTYPES = (
+    *("uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64", "bool", "bfloat16"),
+    *("float8_e4m3fn", "float8_e5m2", "uint16", "uint32", "uint64", "complex64", "complex128"),
+)
 
 
 class Signature(NamedTuple):
@@ -199,6 +184,7 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
     "tuple": tuple,
     "slice": lambda ends: slice(*ends),
     "options": lambda options: aten.Options(*options),
+    "function_options": lambda options: aten.FunctionOptions(*options),
     "pointer": Pointer,
 }
 

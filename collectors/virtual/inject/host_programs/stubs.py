@@ -109,7 +109,7 @@ class _Rewriter:
         self._changed.update(dict.fromkeys(range(first, last + 1), ""))
 
     def _function(self, start: int, mark: int) -> int:
-        """Rewrite the declaration from ``start`` that has a CUDA keyword at ``mark``. Returns the last token seen to."""
+        """Rewrite the declaration from ``start`` that has a CUDA keyword at ``mark``. Returns its last token."""
         words = self._words
         opening = self._find(mark, ("(", "=", ";", "{", "operator"))
         while opening is not None and words[opening] == "(" and words[opening - 1] in _ATTRIBUTES:

@@ -28,8 +28,10 @@ _FLAGS = ("-std=c++20", "-O0", "-w", "-pipe", "-fPIE", "-fno-var-tracking", "-fd
 _VERSIONS = ("-DCUDA_VERSION=13000", "-DCUDART_VERSION=13000", "-DTORCH_VERSION_MAJOR=2")
 _PUT_OFF_INCLUDE = re.compile(r"^#pragma perfscope_include <(.*)>", re.MULTILINE)
 _STOOD_IN_FOR = re.compile(
-    r"(torch|ATen|c10|THC|pybind11|thrust|crt|nv)\b|cu(?!char)|cooperative_groups|mma|device_|vector_"
+    r"(torch|ATen|c10|THC|pybind11|thrust|crt|nv)\b|cu(?!char)|cooperative_groups|mma"
+    r"|(device|vector|math|sm|driver|builtin|library)_"
 )
+_FUNCTION_OPTIONS = re.compile(r"(?<=::)[A-Z]\w+FuncOptions\b")
 _LONGEST_STEP_S = 300
 _KEPT_PREPARED, _KEPT_BUILDS = 2, 200
 
@@ -46,8 +48,18 @@ def prepare(cache: Path) -> Path:
     tools = [compiler(), str(Path(compiler()).stat().st_mtime), importlib.metadata.version("torch")]
     own_code = [path.read_text(encoding="utf-8") for path in (*_HEADERS, _HERE / "declarations.py")]
     folder = cache / "prepared" / _digest([*tools, *_FLAGS, *own_code])
-    if folder.is_dir():
-        return folder
+    if not folder.is_dir():
+        import fcntl
+
+        cache.mkdir(parents=True, exist_ok=True)
+        with (cache / "preparing").open("w", encoding="utf-8") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not folder.is_dir():
+                _precompile(folder)
+    return folder
+
+
+def _precompile(folder: Path) -> None:
     from .declarations import headers
 
     with _making(folder, _KEPT_PREPARED) as scratch:
@@ -60,10 +72,7 @@ def prepare(cache: Path) -> Path:
             _run(scratch, "-include", "standard.h", "-c", "runtime.cpp")
         except subprocess.CalledProcessError as error:
             first = next((line for line in error.stderr.splitlines() if "error" in line), error.stderr[:200])
-            raise NotFollowed(
-                f"g++ cannot build perfscope's headers, which need version 11 or newer: {first}"
-            ) from None
-    return folder
+            raise NotFollowed(f"g++ cannot build perfscope's headers (they need version 11): {first}") from None
 
 
 def build(sources: Sequence[SourceFile], prepared: Path, cache: Path) -> Path:
@@ -118,7 +127,7 @@ def _preprocessed(source: SourceFile, folder: Path) -> str:
     def include(line: re.Match[str]) -> str:
         return "" if _STOOD_IN_FOR.match(line[1]) else f"#include <{line[1]}>"
 
-    return _PUT_OFF_INCLUDE.sub(include, text)
+    return _FUNCTION_OPTIONS.sub("FuncOptions", _PUT_OFF_INCLUDE.sub(include, text))
 
 
 def _run(folder: Path, *arguments: str, text: str = "") -> str:

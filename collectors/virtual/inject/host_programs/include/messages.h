@@ -37,17 +37,28 @@ struct Arg {
   Arg(c10::TensorOptions options);
   Arg(c10::Half number) : Arg(float(number)) {}
   Arg(c10::BFloat16 number) : Arg(float(number)) {}
-  template <class T> requires std::is_arithmetic_v<T> || (std::is_enum_v<T> && std::is_convertible_v<T, int>)
+  template <class T>
+    requires std::is_arithmetic_v<T> || (std::is_enum_v<T> && std::is_convertible_v<T, int>)
   Arg(T number) : Arg() {
-    if constexpr (std::is_same_v<T, bool>) json = number ? "true" : "false";
-    else if constexpr (std::is_floating_point_v<T>) set_real(number);
-    else set_whole(number);
+    if constexpr (std::is_same_v<T, bool>)
+      json = number ? "true" : "false";
+    else if constexpr (std::is_floating_point_v<T>)
+      set_real(number);
+    else
+      set_whole(number);
   }
-  template <class T> Arg(const std::optional<T>& value) : Arg(value ? Arg(*value) : Arg()) {}
-  template <class T> Arg(const std::vector<T>& items) : Arg(list()) { for (const T& item : items) append(item); }
-  template <class T, size_t N> Arg(const std::array<T, N>& items) : Arg(std::vector<T>(items.begin(), items.end())) {}
-  template <class A, class B> Arg(const std::pair<A, B>& pair) : Arg(tagged("tuple", {pair.first, pair.second})) {}
-  template <class... T> Arg(const std::tuple<T...>& items)
+  template <class T>
+  Arg(const std::optional<T>& value) : Arg(value ? Arg(*value) : Arg()) {}
+  template <class T>
+  Arg(const std::vector<T>& items) : Arg(list()) {
+    for (const T& item : items) append(item);
+  }
+  template <class T, size_t N>
+  Arg(const std::array<T, N>& items) : Arg(std::vector<T>(items.begin(), items.end())) {}
+  template <class A, class B>
+  Arg(const std::pair<A, B>& pair) : Arg(tagged("tuple", {pair.first, pair.second})) {}
+  template <class... T>
+  Arg(const std::tuple<T...>& items)
       : Arg(std::apply([](const T&... item) { return tagged("tuple", {Arg(item)...}); }, items)) {}
 
   static Arg list();
@@ -82,43 +93,54 @@ struct WrongArgument {};
 // Throws c10::Error if Python raises.
 Value ask(const char* request, std::initializer_list<Arg> arguments);
 
-template <class T> struct Read {
+template <class T>
+struct Read {
   static T from(const Value& value) {
-    if constexpr (std::is_integral_v<T> || std::is_enum_v<T>) return T(value.to_whole());
-    else if constexpr (std::is_floating_point_v<T>) return value.to_real();
+    if constexpr (std::is_integral_v<T> || std::is_enum_v<T>)
+      return T(value.to_whole());
+    else if constexpr (std::is_floating_point_v<T>)
+      return value.to_real();
     else if constexpr (std::is_same_v<T, c10::Scalar>)
       return value.kind == Value::whole ? T(value.integer) : T(value.to_real());
     else if constexpr (std::is_same_v<T, std::string> || std::is_same_v<T, c10::Device>)
       return value.expect(Value::text).bytes;
-    else if constexpr (!std::is_void_v<T>) return T(value);
+    else if constexpr (!std::is_void_v<T>)
+      return T(value);
   }
 };
-template <class T> struct Read<std::optional<T>> {
+template <class T>
+struct Read<std::optional<T>> {
   static std::optional<T> from(const Value& value) {
     if (value.kind == Value::none) return std::nullopt;
     return Read<T>::from(value);
   }
 };
-template <class T> struct Read<std::vector<T>> {
+template <class T>
+struct Read<std::vector<T>> {
   static std::vector<T> from(const Value& value) {
     std::vector<T> items;
     for (const Value& item : value.expect(Value::list).items) items.push_back(Read<T>::from(item));
     return items;
   }
 };
-template <class T> struct Read<c10::ArrayRef<T>> {
+template <class T>
+struct Read<c10::ArrayRef<T>> {
   static c10::ArrayRef<T> from(const Value& value) { return Read<std::vector<T>>::from(value); }
 };
-template <class Fixed, class... T> struct ReadFixed {
+template <class Fixed, class... T>
+struct ReadFixed {
   static Fixed from(const Value& value) {
     if (value.expect(Value::list).items.size() != sizeof...(T)) throw WrongArgument();
     size_t position = 0;
     return Fixed{Read<T>::from(value[position++])...};
   }
 };
-template <class... T> struct Read<std::tuple<T...>> : ReadFixed<std::tuple<T...>, T...> {};
-template <class A, class B> struct Read<std::pair<A, B>> : ReadFixed<std::pair<A, B>, A, B> {};
-template <class T, size_t N> struct Read<std::array<T, N>> {
+template <class... T>
+struct Read<std::tuple<T...>> : ReadFixed<std::tuple<T...>, T...> {};
+template <class A, class B>
+struct Read<std::pair<A, B>> : ReadFixed<std::pair<A, B>, A, B> {};
+template <class T, size_t N>
+struct Read<std::array<T, N>> {
   static std::array<T, N> from(const Value& value) {
     if (value.expect(Value::list).items.size() != N) throw WrongArgument();
     std::array<T, N> items;

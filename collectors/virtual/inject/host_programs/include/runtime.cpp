@@ -95,8 +95,10 @@ TensorState& state_of(const Tensor& tensor) {
 }
 
 #define PERFSCOPE_TYPE_FACTS(T, Name, Other, python) {#Name, #python, sizeof(T)},
-const struct { const char *name, *python; size_t size; } type_facts[] = {
-    PERFSCOPE_SCALAR_TYPES(PERFSCOPE_TYPE_FACTS){"Undefined", "", 0}};
+const struct {
+  const char *name, *python;
+  size_t size;
+} type_facts[] = {PERFSCOPE_SCALAR_TYPES(PERFSCOPE_TYPE_FACTS){"Undefined", "", 0}};
 }  // namespace
 
 // Messages
@@ -110,7 +112,9 @@ Arg::Arg() : json("null") {}
 Arg::Arg(const Arg&) = default;
 Arg::~Arg() = default;
 Arg::Arg(std::nullopt_t) : Arg() {}
-Arg::Arg(std::initializer_list<Arg> items) : json("[]") { for (const Arg& item : items) append(item); }
+Arg::Arg(std::initializer_list<Arg> items) : json("[]") {
+  for (const Arg& item : items) append(item);
+}
 Arg::Arg(const char* text) : Arg(std::string(text)) {}
 Arg::Arg(const std::string& text) : Arg(tagged("text", bytes(text.data(), text.size()))) {}
 Arg::Arg(const void* address) : Arg(int64_t(address)) {}
@@ -163,7 +167,9 @@ Value::~Value() = default;
 const Value& Value::operator[](size_t position) const { return items.at(position); }
 const Value& Value::expect(Kind wanted) const { return kind == wanted ? *this : throw WrongArgument(); }
 int64_t Value::to_whole() const { return kind == tensor ? Tensor(*this).item().whole : expect(whole).integer; }
-double Value::to_real() const { return kind == tensor ? Tensor(*this).item().real : kind == whole ? number : expect(real).number; }
+double Value::to_real() const {
+  return kind == tensor ? Tensor(*this).item().real : kind == whole ? number : expect(real).number;
+}
 
 Value perfscope::ask(const char* request, std::initializer_list<Arg> arguments) {
   Value answer = exchange(request, Arg(arguments).json);
@@ -197,9 +203,18 @@ bool isFloatingType(ScalarType type) { return strstr(type_facts[int(type)].pytho
 std::ostream& operator<<(std::ostream& out, ScalarType type) { return out << toString(type); }
 std::ostream& operator<<(std::ostream& out, Device device) { return out << device.str(); }
 std::ostream& operator<<(std::ostream& out, const IntArrayRef& sizes) { return out << Arg(sizes).json; }
-TensorOptions TensorOptions::dtype(ScalarType chosen) const { auto copy = *this; return copy.type = chosen, copy; }
-TensorOptions TensorOptions::device(Device chosen, int) const { auto copy = *this; return copy.place = chosen.kind, copy; }
-TensorOptions TensorOptions::memory_format(MemoryFormat chosen) const { auto copy = *this; return copy.format = chosen, copy; }
+TensorOptions TensorOptions::dtype(ScalarType chosen) const {
+  auto copy = *this;
+  return copy.type = chosen, copy;
+}
+TensorOptions TensorOptions::device(Device chosen, int) const {
+  auto copy = *this;
+  return copy.place = chosen.kind, copy;
+}
+TensorOptions TensorOptions::memory_format(MemoryFormat chosen) const {
+  auto copy = *this;
+  return copy.format = chosen, copy;
+}
 int64_t maybe_wrap_dim(int64_t axis, int64_t axes, bool wrap_scalar) {
   axes = std::max<int64_t>(axes, wrap_scalar);
   TORCH_CHECK(-axes <= axis && axis < axes, "Dimension ", axis, " is out of range for a tensor of ", axes);
@@ -222,8 +237,10 @@ TensorState::~TensorState() {
   released.insert(handle);
 }
 TensorOrPair::TensorOrPair(const Value& value) {
-  if (value.kind == Value::list) std::get<0>(*this) = Tensor(value[0]), std::get<1>(*this) = Tensor(value[1]);
-  else state = Tensor(value).state;
+  if (value.kind == Value::list)
+    std::get<0>(*this) = Tensor(value[0]), std::get<1>(*this) = Tensor(value[1]);
+  else
+    state = Tensor(value).state;
 }
 
 namespace at {
@@ -261,7 +278,9 @@ bool Tensor::is_cuda() const { return state && state->on_gpu; }
 bool Tensor::is_same(const Tensor& other) const { return state == other.state; }
 bool Tensor::requires_grad() const { return ask("requires_grad", {*this}).integer; }
 TensorOptions Tensor::options() const { return TensorOptions(scalar_type()).device(device()); }
-bool Tensor::is_contiguous(MemoryFormat format) const { return !state || ask("is_contiguous", {*this, format}).integer; }
+bool Tensor::is_contiguous(MemoryFormat format) const {
+  return !state || ask("is_contiguous", {*this, format}).integer;
+}
 MemoryFormat Tensor::suggest_memory_format() const {
   for (auto format : {MemoryFormat::Contiguous, MemoryFormat::ChannelsLast, MemoryFormat::ChannelsLast3d})
     if (is_contiguous(format)) return format;
@@ -294,9 +313,9 @@ Tensor Tensor::index_put_(const Arg& positions, const Arg& values) const {
 }
 std::ostream& operator<<(std::ostream& out, const Tensor& tensor) { return out << "Tensor" << tensor.sizes(); }
 
-#define PERFSCOPE_DEFINE_OPERATOR(op)                                                                    \
-  Tensor operator op(const Tensor& a, const Tensor& b) { return Tensor(ask("operator", {#op, a, b})); }  \
-  Tensor operator op(const Tensor& a, Scalar b) { return Tensor(ask("operator", {#op, a, b})); }         \
+#define PERFSCOPE_DEFINE_OPERATOR(op) \
+  Tensor operator op(const Tensor& a, const Tensor& b) { return Tensor(ask("operator", {#op, a, b})); } \
+  Tensor operator op(const Tensor& a, Scalar b) { return Tensor(ask("operator", {#op, a, b})); } \
   Tensor operator op(Scalar a, const Tensor& b) { return Tensor(ask("operator", {#op, a, b})); }
 PERFSCOPE_OPERATORS(PERFSCOPE_DEFINE_OPERATOR)
 #define PERFSCOPE_DEFINE_UPDATE(op) \
@@ -331,13 +350,22 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
 #define PERFSCOPE_LIST(T, field, attribute, setting) int(card.field),
   const cudaDeviceProp& card = *at::cuda::getCurrentDeviceProperties();
-  int values[] = {card.maxThreadsDim[0], card.maxThreadsDim[1], card.maxThreadsDim[2], card.maxGridSize[0],
-                  card.maxGridSize[1],   card.maxGridSize[2],   PERFSCOPE_PROPERTIES(PERFSCOPE_LIST)};
+  int values[] = {card.maxThreadsDim[0],
+                  card.maxThreadsDim[1],
+                  card.maxThreadsDim[2],
+                  card.maxGridSize[0],
+                  card.maxGridSize[1],
+                  card.maxGridSize[2],
+                  PERFSCOPE_PROPERTIES(PERFSCOPE_LIST)};
   return *value = values[attribute], cudaSuccess;
 }
-cudaError_t cudaMalloc(void** address, size_t size) { return *address = (void*)ask("malloc", {size}).integer, cudaSuccess; }
+cudaError_t cudaMalloc(void** address, size_t size) {
+  return *address = (void*)ask("malloc", {size}).integer, cudaSuccess;
+}
 cudaError_t cudaFree(const void* address) { return ask("free", {address}), cudaSuccess; }
-cudaError_t cudaMemset(void* address, int byte, size_t size, cudaStream_t) { return ask("memset", {address, byte, size}), cudaSuccess; }
+cudaError_t cudaMemset(void* address, int byte, size_t size, cudaStream_t) {
+  return ask("memset", {address, byte, size}), cudaSuccess;
+}
 cudaError_t cudaMemcpy(void* to, const void* from, size_t size, cudaMemcpyKind, cudaStream_t) {
   if (is_gpu_address(to)) {
     bool sends_contents = !is_gpu_address(from) && size <= most_copied_bytes;
@@ -358,8 +386,9 @@ void perfscope::capture(int source, const std::type_info& type_local_to_kernel, 
   std::unique_ptr<char, decltype(&free)> name(abi::__cxa_demangle(type_local_to_kernel.name(), 0, 0, 0), free);
   captured.json = Arg{source, name ? name.get() : type_local_to_kernel.name(), Arg(arguments)}.json;
 }
-void perfscope::launch(dim3 grid, dim3 block, size_t shared_bytes, cudaStream_t) {
-  ask("launch", {captured, {grid.x, grid.y, grid.z}, {block.x, block.y, block.z}, shared_bytes});
+void perfscope::launch(dim3 grid, dim3 block, size_t shared_bytes, cudaStream_t, std::optional<dim3> cluster) {
+  auto sides = [](dim3 shape) { return Arg{shape.x, shape.y, shape.z}; };
+  ask("launch", {captured, sides(grid), sides(block), shared_bytes, cluster ? sides(*cluster) : Arg()});
 }
 
 cublasHandle_t at::cuda::getCurrentCUDABlasHandle() {
@@ -367,18 +396,21 @@ cublasHandle_t at::cuda::getCurrentCUDABlasHandle() {
   shared.tensor_cores = ask("allows_tf32", {}).integer;
   return &shared;
 }
-cublasStatus_t cublasGemmStridedBatchedEx(
-    cublasHandle_t handle, cublasOperation_t ta, cublasOperation_t tb, int m, int n, int k, const void*,
-    const void* a, cudaDataType a_type, int lda, long long a_step, const void* b, cudaDataType b_type, int ldb,
-    long long b_step, const void* beta, void* c, cudaDataType c_type, int ldc, long long c_step, int batch, int compute,
-    cublasGemmAlgo_t) {
+cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation_t ta, cublasOperation_t tb, int m,
+                                          int n, int k, const void*, const void* a, cudaDataType a_type, int lda,
+                                          long long a_step, const void* b, cudaDataType b_type, int ldb,
+                                          long long b_step, const void* beta, void* c, cudaDataType c_type, int ldc,
+                                          long long c_step, int batch, int compute, cublasGemmAlgo_t) {
   size_t beta_size = compute == CUDA_R_16F || compute == CUBLAS_COMPUTE_16F ? 2 : c_type == CUDA_R_64F ? 8 : 4;
   const char zero[8] = {};
   bool adds = is_gpu_address(beta) || memcmp(beta, zero, beta_size);
   bool tensor_cores = handle->tensor_cores || compute >= CUBLAS_COMPUTE_32F_FAST_16F;
   Value valid = ask("gemm", {{a, c10::ScalarType(a_type), m, k, lda, a_step, ta != CUBLAS_OP_N},
                              {b, c10::ScalarType(b_type), k, n, ldb, b_step, tb != CUBLAS_OP_N},
-                             {c, c10::ScalarType(c_type), m, n, ldc, c_step, false}, batch, adds, tensor_cores});
+                             {c, c10::ScalarType(c_type), m, n, ldc, c_step, false},
+                             batch,
+                             adds,
+                             tensor_cores});
   return valid.integer ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_INVALID_VALUE;
 }
 

@@ -38,4 +38,6 @@
 #include "torch_macros.h"
 #include "cuda_calls.h"
 #include "blas.h"
+#include "cub_calls.h"
+#include "functional.h"
 #include "bindings.h"

@@ -53,15 +53,31 @@ class Tensor {
   void* data_ptr() const;
   void* mutable_data_ptr() const { return data_ptr(); }
   const void* const_data_ptr() const { return data_ptr(); }
-  template <class T> T* data_ptr() const { return (T*)checked_data(CppTypeToScalarType<std::remove_cv_t<T>>::value); }
-  template <class T> T* data() const { return data_ptr<T>(); }
-  template <class T> T* mutable_data_ptr() const { return data_ptr<T>(); }
-  template <class T> const T* const_data_ptr() const { return data_ptr<T>(); }
+  template <class T>
+  T* data_ptr() const {
+    return (T*)checked_data(CppTypeToScalarType<std::remove_cv_t<T>>::value);
+  }
+  template <class T>
+  T* data() const {
+    return data_ptr<T>();
+  }
+  template <class T>
+  T* mutable_data_ptr() const {
+    return data_ptr<T>();
+  }
+  template <class T>
+  const T* const_data_ptr() const {
+    return data_ptr<T>();
+  }
   Tensor data() const { return *this; }
   Scalar item() const;
-  template <class T> T item() const { return item().to<T>(); }
+  template <class T>
+  T item() const {
+    return item().to<T>();
+  }
 
-  template <class T, size_t N> TensorAccessor<T, N> accessor() const {
+  template <class T, size_t N>
+  TensorAccessor<T, N> accessor() const {
     check_axes(N);
     return {data_ptr<T>(), sizes().data(), strides().data()};
   }
@@ -72,10 +88,12 @@ class Tensor {
     for (size_t axis = 0; axis < N; axis++) packed.lengths[axis] = size(axis), packed.steps[axis] = stride(axis);
     return packed;
   }
-  template <class T, size_t N, template <class> class Traits = DefaultPtrTraits> auto packed_accessor32() const {
+  template <class T, size_t N, template <class> class Traits = DefaultPtrTraits>
+  auto packed_accessor32() const {
     return packed_accessor<T, N, Traits, int>();
   }
-  template <class T, size_t N, template <class> class Traits = DefaultPtrTraits> auto packed_accessor64() const {
+  template <class T, size_t N, template <class> class Traits = DefaultPtrTraits>
+  auto packed_accessor64() const {
     return packed_accessor<T, N, Traits, int64_t>();
   }
 
@@ -102,21 +120,45 @@ std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
 struct perfscope::TensorOrPair : at::Tensor, std::tuple<at::Tensor, at::Tensor> {
   explicit TensorOrPair(const Value& value);
 };
-template <> struct std::tuple_size<perfscope::TensorOrPair> : std::integral_constant<size_t, 2> {};
-template <size_t N> struct std::tuple_element<N, perfscope::TensorOrPair> { using type = at::Tensor; };
-namespace perfscope { using std::get; }
+template <>
+struct std::tuple_size<perfscope::TensorOrPair> : std::integral_constant<size_t, 2> {};
+template <size_t N>
+struct std::tuple_element<N, perfscope::TensorOrPair> {
+  using type = at::Tensor;
+};
+namespace perfscope {
+using std::get;
+}
 
 namespace at {
 #include "aten_functions.h"
 
-#define PERFSCOPE_OPERATOR(op)                    \
+#define PERFSCOPE_OPERATOR(op) \
   Tensor operator op(const Tensor&, const Tensor&); \
-  Tensor operator op(const Tensor&, Scalar);        \
+  Tensor operator op(const Tensor&, Scalar); \
   Tensor operator op(Scalar, const Tensor&);
-#define PERFSCOPE_OPERATORS(_) _(+) _(-) _(*) _(/) _(%) _(&) _(|) _(^) _(<) _(<=) _(>) _(>=) _(==) _(!=)
+#define PERFSCOPE_OPERATORS(_) \
+  _(+) \
+  _(-) \
+  _(*) \
+  _(/) \
+  _(%) \
+  _(&) \
+  _(|) \
+  _(^) \
+  _(<) \
+  _(<=) \
+  _(>) \
+  _(>=) \
+  _(==) \
+  _(!=)
 PERFSCOPE_OPERATORS(PERFSCOPE_OPERATOR)
 #define PERFSCOPE_UPDATE(op) Tensor operator op(const Tensor&, const Arg&);
-#define PERFSCOPE_UPDATES(_) _(+=) _(-=) _(*=) _(/=)
+#define PERFSCOPE_UPDATES(_) \
+  _(+=) \
+  _(-=) \
+  _(*=) \
+  _(/=)
 PERFSCOPE_UPDATES(PERFSCOPE_UPDATE)
 Tensor operator-(const Tensor&);
 Tensor operator~(const Tensor&);
@@ -126,7 +168,12 @@ Tensor from_blob(const void* start, IntArrayRef sizes, TensorOptions options = {
 inline optional<Device> device_of(const Tensor& tensor) { return tensor.device(); }
 inline int64_t numel(const Tensor& tensor) { return tensor.numel(); }
 inline bool is_floating_point(const Tensor& tensor) { return tensor.is_floating_point(); }
-namespace Reduction { enum Reduction { None, Mean, Sum }; }
+namespace native {
+using namespace at;
+}
+namespace Reduction {
+enum Reduction { None, Mean, Sum };
+}
 
 struct NoGradGuard {
   bool was_enabled;
@@ -135,7 +182,8 @@ struct NoGradGuard {
 };
 // There is only one device.
 struct DeviceGuard {
-  template <class... Any> DeviceGuard(const Any&...) {}
+  template <class... Any>
+  DeviceGuard(const Any&...) {}
   void set_index(int) {}
   void set_device(Device) {}
 };
@@ -146,4 +194,9 @@ namespace c10 {
 using at::DeviceGuard;
 using at::OptionalDeviceGuard;
 }  // namespace c10
-namespace torch { using Dtype = ScalarType; }
+namespace torch {
+using Dtype = ScalarType;
+}
+namespace caffe2 {
+using c10::TypeMeta;
+}
