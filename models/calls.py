@@ -78,7 +78,7 @@ def forecast_calls(requests: Sequence[CallRequest], card: Forecaster) -> list[Ca
 def speedup_of(call: CallForecast, reference: CallForecast) -> Estimate | None:
     """How many times as fast the call is. Their errors are taken to be independent."""
     ours, theirs = call.time_s, reference.time_s
-    if ours is None or theirs is None or _input_layouts(call) != _input_layouts(reference):
+    if ours is None or theirs is None or input_layouts(call) != input_layouts(reference):
         return None
     ratio = theirs.value / ours.value
     below = math.hypot(math.log(theirs.value / theirs.low), math.log(ours.high / ours.value))
@@ -86,8 +86,9 @@ def speedup_of(call: CallForecast, reference: CallForecast) -> Estimate | None:
     return Estimate(ratio, ratio / math.exp(below), ratio * math.exp(above))
 
 
-def _input_layouts(call: CallForecast) -> list[tuple[tuple[int, ...], str]]:
-    return [(tensor.shape, tensor.dtype) for tensor in call.tensors.inputs]
+def input_layouts(call: CallForecast) -> tuple[tuple[tuple[int, ...], str], ...]:
+    """The shape and type of each input. Calls in which they differ are not for the same task."""
+    return tuple((tensor.shape, tensor.dtype) for tensor in call.tensors.inputs)
 
 
 def _forecast(record: CallRecord | CallFailure, card: Forecaster) -> CallForecast:

@@ -11,7 +11,7 @@ import numpy as np
 from perfscope.analysis.units import counted
 from perfscope.core.candidate import Candidate
 from perfscope.core.errors import UnavailableError
-from perfscope.models.calls import CallLaunch
+from perfscope.models.calls import CallLaunch, input_layouts
 from perfscope.models.forecaster import Forecaster
 from perfscope.models.kernels.counters import counters_of
 from perfscope.surrogate.forecaster import Z90, Opinions, SearchEvidence
@@ -20,6 +20,10 @@ from perfscope.surrogate.verdicts.calls import call_work
 
 _MOST_LAUNCHES_NOTED = 200
 _MOST_EXAMPLES = 3
+_SEVERAL_TASKS = (
+    "The candidates take inputs of different shapes or types, and the order compares their times all the same. "
+    "If they are for different problems, go by each one's speed-up, or rank each problem's apart."
+)
 _NO_POWER = "The GPU's specification gives no power limit (tdp_w)."
 
 
@@ -64,6 +68,7 @@ class PythonForecaster:
         warnings = [
             *_warning(unread, "could not be read on the virtual GPU, and should be measured"),
             *_warning(failed_references, "got no speed-up, since the reference has no time"),
+            *([_SEVERAL_TASKS] if len({input_layouts(one.call) for one in results if one.call.time_s}) > 1 else []),
         ]
         work = {position: call_work(result.call, result.reference) for position, result in calls.items()}
         return Opinions(

@@ -16,7 +16,7 @@ from perfscope.server.app import create_app
 from perfscope.surrogate.python_calls import candidate_calls
 from perfscope.views.rank import terminal_ranking
 from perfscope.workflows.searching import pasted
-from perfscope.workflows.searching.rank import rank_files
+from perfscope.workflows.searching.rank import rank, rank_files
 from perfscope.workflows.searching.searches import create_search, open_search
 from tests.calls.support import ATTEMPT, DOUBLE, PROBLEM, TRITON, doing, names, python, ranked
 
@@ -92,6 +92,12 @@ def test_a_marked_reference_gives_the_inputs_with_its_own_params():
     assert rows["shrunk"]["launches"][0]["shapes"] == rows["problem"]["launches"][0]["shapes"]
     assert "512" in rows["shrunk"]["launches"][0]["shapes"]
     assert rows["shrunk"]["reference"] == rows["problem"]["call"]
+
+
+def test_candidates_for_inputs_of_other_shapes_get_no_speed_up_and_a_note():
+    ranking = rank([python("a", DOUBLE), python("b", DOUBLE.replace("24", "20"))], "a100", run_python=True)
+    assert [row.notes["speedup"] for row in ranking.rows] == [None, None]
+    assert any("different shapes" in warning for warning in ranking.warnings)
 
 
 def test_a_call_that_outgrows_the_gpu_is_infeasible():
