@@ -13,7 +13,7 @@ from perfscope.surrogate.belief import LOG_COST_BOUNDS, Belief
 from perfscope.surrogate.forecaster import Floats
 from perfscope.surrogate.panel import Panel
 from perfscope.surrogate.ranked import Decision, RankedCandidate, slowness
-from perfscope.surrogate.verdicts.reasons import NOISE
+from perfscope.surrogate.verdicts.work import NOISE
 
 
 def ranking(

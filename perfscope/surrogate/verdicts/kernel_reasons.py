@@ -4,14 +4,14 @@ The timing model says for how long each unit of the GPU is busy, and the rest of
 those that has grown is put down to the count that made it grow.
 """
 
+import math
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from perfscope.analysis.units import counted, percent, quantity
-
-if TYPE_CHECKING:
-    from perfscope.collectors.source.counts import ExecutedWork
-    from perfscope.models.kernels.forecast import KernelForecast
+from perfscope.collectors.source.counts import ExecutedWork
+from perfscope.models.kernels.forecast import KernelForecast
+from perfscope.models.kernels.scheduled import scheduled_of
 
 NOTABLY_MORE = 1.2
 _HIDDEN_SHARE = 0.5
@@ -19,7 +19,7 @@ _HIDDEN_SHARE = 0.5
 _NOTABLE_SPILLS = 0.1
 """Of a kernel's other memory instructions."""
 _NOTABLE_DIVERGENCE = 0.8
-_FEW_WAVES = 4
+_FEW_BLOCKS = 2
 
 
 class Cause(NamedTuple):
@@ -34,7 +34,7 @@ def times(ours: float, theirs: float) -> str:
     return f"{factor:.1f} times" if factor < 9.95 else f"{factor:,.0f} times"
 
 
-def kernel_causes(ours: "KernelForecast", leader: "KernelForecast") -> list[Cause]:
+def kernel_causes(ours: KernelForecast, leader: KernelForecast) -> list[Cause]:
     """For one launch of each, in their order where they weigh the same."""
     pair, gap_s = _Pair(ours, leader), ours.time_s.value - leader.time_s.value
     if gap_s <= 0:
@@ -61,11 +61,11 @@ def kernel_causes(ours: "KernelForecast", leader: "KernelForecast") -> list[Caus
     return causes
 
 
-def _waiting_s(forecast: "KernelForecast") -> float:
+def _waiting_s(forecast: KernelForecast) -> float:
     return forecast.time_s.value - max(forecast.timing.busy_s.values())
 
 
-def _sectors(work: "ExecutedWork") -> float:
+def _sectors(work: ExecutedWork) -> float:
     return work.global_load_sectors + work.global_store_sectors
 
 
@@ -78,7 +78,7 @@ def _more(ours: float, theirs: float, what: str) -> str | None:
 class _Pair:
     """Each method puts one difference in words, or gives ``None`` where the two are alike."""
 
-    def __init__(self, ours: "KernelForecast", leader: "KernelForecast") -> None:
+    def __init__(self, ours: KernelForecast, leader: KernelForecast) -> None:
         self._ours, self._leader = ours, leader
         self._work, self._leading_work = ours.analysis.counts.total, leader.analysis.counts.total
 
@@ -108,7 +108,7 @@ class _Pair:
         return words
 
     def _uncoalesced(self) -> str | None:
-        def wasted(work: "ExecutedWork", kind: str) -> float:
+        def wasted(work: ExecutedWork, kind: str) -> float:
             return float(getattr(work, f"global_{kind}_sectors") - getattr(work, f"global_{kind}_ideal_sectors"))
 
         grown = {kind: wasted(self._work, kind) - wasted(self._leading_work, kind) for kind in ("load", "store")}
@@ -189,33 +189,64 @@ class _Pair:
 
     def waiting(self) -> Iterator[str]:
         """The likeliest cause first."""
-        ours, leader, work, leading = self._ours, self._leader, self._work, self._leading_work
-        occupancy, leading_occupancy = ours.analysis.occupancy, leader.analysis.occupancy
-        counts = ours.analysis.counts
-        sms = round(counts.blocks / ours.timing.waves / occupancy.blocks_per_sm)
-        has_small_grid = ours.timing.waves < 1 and NOTABLY_MORE * counts.warps < leader.analysis.counts.warps
-        if counts.blocks < sms and NOTABLY_MORE * counts.blocks < leader.analysis.counts.blocks:
-            yield f"launches only {counted(counts.blocks, 'block')} for {sms} SMs"
-        elif has_small_grid:
-            yield f"launches too few threads to hide latency: {counts.warps / sms:.0f} warps for each SM"
-        if counts.imbalance > NOTABLY_MORE * leader.analysis.counts.imbalance:
-            yield f"its busiest block does {times(counts.imbalance, 1)} the work of an average one"
-        lead, leading_lead = (one.copy_lead_steps / (one.copy_waits or 1) for one in (work, leading))
-        if leading_lead - lead >= 0.5:
-            yield f"prefetches {lead:.0f} loop steps ahead, and the leader {leading_lead:.0f} (pipeline stages)"
-        if ours.timing.waves >= 1 and NOTABLY_MORE * occupancy.fraction < leading_occupancy.fraction:
-            shares = f"{percent(occupancy.fraction)} against {percent(leading_occupancy.fraction)}"
-            yield f"occupancy is {shares}, limited by {self._occupancy_limit()}"
-        if words := _more(work.global_round_trips, leading.global_round_trips + leading.copy_waits, "waits for loads"):
-            yield f"{words}: fewer are in flight at once"
-        elif occupancy.blocks_per_sm <= 2 < leading_occupancy.blocks_per_sm and work.barriers:
-            yield f"an SM holds only {counted(occupancy.blocks_per_sm, 'block')}, so it idles at barriers"
-        if words := self._more_of("barriers", "waits at barriers"):
-            yield words
-        if 1 < ours.timing.waves < _FEW_WAVES and ours.timing.waves % 1 < _HIDDEN_SHARE:
-            yield f"its {ours.timing.waves:.1f} waves of blocks leave most SMs idle in the last"
-        if words := self.blocks():
-            yield words
+        causes = (self._small_grid, self._imbalance, self._pipeline, self._occupancy, self._loads, self._last_wave)
+        return (words for cause in (*causes, self._blocks_or_barriers) if (words := cause()))
+
+    def _small_grid(self) -> str | None:
+        analysis, waves, leading = self._ours.analysis, self._ours.timing.waves, self._leader.analysis.counts
+        blocks, warps = analysis.counts.blocks, analysis.counts.warps
+        sms = round(blocks / waves / analysis.occupancy.blocks_per_sm)
+        if blocks < sms and NOTABLY_MORE * blocks < leading.blocks:
+            return f"launches only {counted(blocks, 'block')} for {sms} SMs"
+        if waves < 1 and NOTABLY_MORE * warps < leading.warps:
+            return f"launches only {counted(warps, 'warp')} against {leading.warps:,}, too few to hide latency"
+        return None
+
+    def _imbalance(self) -> str | None:
+        ours, theirs = (one.analysis.counts.imbalance for one in (self._ours, self._leader))
+        return f"its busiest block does {times(ours, 1)} the average work" if ours > NOTABLY_MORE * theirs else None
+
+    def _pipeline(self) -> str | None:
+        ours, theirs = (round(one.copy_lead_steps / (one.copy_waits or 1)) for one in (self._work, self._leading_work))
+        if ours >= theirs:
+            return None
+        return f"has too few pipeline stages: {'its loads begin less far ahead' if ours else 'it waits for each load'}"
+
+    def _occupancy(self) -> str | None:
+        ours, theirs = self._ours.analysis.occupancy, self._leader.analysis.occupancy
+        if self._ours.timing.waves < 1:
+            return None
+        if NOTABLY_MORE * ours.fraction < theirs.fraction:
+            shares = f"{percent(ours.fraction)} against {percent(theirs.fraction)}"
+            return f"occupancy is {shares}, limited by {self._occupancy_limit()}"
+        if self._work.barriers and ours.blocks_per_sm <= _FEW_BLOCKS and ours.blocks_per_sm < theirs.blocks_per_sm:
+            held = counted(ours.blocks_per_sm, "block")
+            return f"an SM idles at barriers, since {self._occupancy_limit()} let it hold only {held}"
+        return None
+
+    def _loads(self) -> str | None:
+        ours, theirs = (
+            scheduled_of(one.analysis).global_round_trips + one.analysis.counts.total.copy_waits
+            for one in (self._ours, self._leader)
+        )
+        if not (words := _more(ours, theirs, "waits for global loads")):
+            return None
+        threads = _more(self._ours.analysis.counts.warps, self._leader.analysis.counts.warps, "threads")
+        return f"{words}, as {threads} each load less at a time" if threads else words
+
+    def _last_wave(self) -> str | None:
+        waves, leading_waves = self._ours.timing.waves, self._leader.timing.waves
+        if waves > 1 and math.ceil(waves) / waves > NOTABLY_MORE * math.ceil(leading_waves) / leading_waves:
+            return f"its {waves:.2f} waves of blocks leave SMs idle in the last"
+        return None
+
+    def _blocks_or_barriers(self) -> str | None:
+        """A block's barriers follow one another, however many warps it has."""
+        ours, theirs = (
+            one.analysis.counts.total.barriers / one.analysis.occupancy.warps_per_block
+            for one in (self._ours, self._leader)
+        )
+        return self.blocks() or _more(ours, theirs, "barriers")
 
     def _occupancy_limit(self) -> str:
         analysis = self._ours.analysis

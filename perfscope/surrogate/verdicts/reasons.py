@@ -7,10 +7,8 @@ from dataclasses import replace
 from perfscope.analysis.units import counted, quantity
 from perfscope.core.candidate import Objective
 from perfscope.surrogate.verdicts.kernel_reasons import NOTABLY_MORE, Cause, kernel_causes, times
-from perfscope.surrogate.verdicts.work import CandidateWork, Step
+from perfscope.surrogate.verdicts.work import NOISE, CandidateWork, Step
 
-NOISE = 1.1
-"""The models cannot order two candidates that are within this factor."""
 _MOST_REASONS, _MOST_NAMES = 3, 3
 _LEAST_SHARE = 0.25
 """A cause is told only if it explains this much of what the first does."""

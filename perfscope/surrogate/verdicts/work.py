@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from perfscope.collectors.source.counts import Counts
     from perfscope.models.kernels.forecast import KernelForecast
 
+NOISE = 1.1
+"""The models cannot order two candidates that are within this factor."""
 NEARLY_ALL = 0.9
 """Footprints are estimated from a sample of blocks, so this share of a buffer counts as all of it."""
 ABOUT_HALF = 0.6

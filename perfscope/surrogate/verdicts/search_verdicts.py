@@ -7,7 +7,6 @@ import msgspec
 
 from perfscope.core.candidate import Objective
 from perfscope.surrogate.verdicts.peers import flags_among
-from perfscope.surrogate.verdicts.reasons import slower_because
 from perfscope.surrogate.verdicts.work import CandidateWork, Flag
 
 
@@ -50,6 +49,8 @@ class Verdicts:
     def slower_because(self, row: int, leader: int | None, objective: Objective) -> list[str]:
         if leader is None or row in self.flags or row not in self.work:
             return []
+        from perfscope.surrogate.verdicts.reasons import slower_because  # A search of parameters loads no models.
+
         return slower_because(self.work[row], self.work[leader], objective)
 
     def notes(self, row: int, leader: int | None, objective: Objective) -> dict[str, Any]:
