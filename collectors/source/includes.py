@@ -28,6 +28,7 @@ _CODE_FLAG = re.compile(
 )
 _STANDARD_BY_MACRO = re.compile(r"(?<=#include )CUDA_STD_HEADER\((\w+)\)", re.ASCII)
 """How CUTLASS names the headers of libcu++."""
+_WITH_HOST_CODE = ("cutlass/util/", "cutlass/cluster_launch.hpp", "cute/arch/cluster_sm100.hpp")
 _REFUSAL = "error only CUDA headers, and headers in folders that the command line names, can be included:"
 
 
@@ -78,8 +79,8 @@ def with_headers(text: str, name: str, folders: Sequence[Path], *, anywhere: boo
 
 
 def is_library_header(name: str) -> bool:
-    """Whether it is CuTe's or CUTLASS's. These are written for NVRTC too, but for CUTLASS's tools for the host."""
-    return name.startswith(("cute/", "cutlass/")) and not name.startswith("cutlass/util/")
+    """Whether it is CuTe's or CUTLASS's. These are written for NVRTC too, but for a few that hold host code."""
+    return name.startswith(("cute/", "cutlass/")) and not name.startswith(_WITH_HOST_CODE)
 
 
 def _name_in_library(path: Path, roots: Sequence[Path]) -> str | None:

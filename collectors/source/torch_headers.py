@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from importlib.resources import files
 
 _STAND_IN = "perfscope_torch.h"
-_TORCH_NAMES = r"\b(?:(?:at|c10|torch)\s*(?:::|;)|(?:C10|AT|TORCH|CUDA_KERNEL|THC)_|gpuAtomic|WARP_SHFL|WARP_BALLOT)"
+_TORCH_NAMES = r"\b(?:(?:at|c10|torch|pybind11)\s*(?:::|;)|(?:C10|AT|TORCH|CUDA_KERNEL|THC)_|gpuAtomic|WARP_SHFL)"
 _ABOUT_TORCH = re.compile(rf'{_TORCH_NAMES}|{_STAND_IN}|"(at|c10|torch|fastAtomicAdd|fastSpecializedAtomicAdd)"')
 _ERROR_WITH_DETAILS = re.compile(r"^.*\berror\b.*(?:\n .*)*", re.MULTILINE)
 # PyTorch's headers bring these with them. Each is slow to compile, so it is included only if the code names it.

@@ -1,6 +1,4 @@
-"""The launches in a recording that come with their code. The virtual GPU writes them for Triton and for CUDA
-extensions.
-"""
+"""The launches in a recording that come with their code: those of Triton and of CUDA extensions."""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -1,6 +1,12 @@
 // The helpers that PyTorch's CUDA headers give to kernels. It follows torch_types.h.
 #pragma once
 
+// Only host code uses what is in these, but a using-directive or an alias may name them.
+namespace pybind11 {}
+namespace at::indexing {}
+namespace torch::autograd {}
+namespace torch::nn::functional {}
+
 #define CUDA_KERNEL_LOOP_TYPE(i, n, Index) \
   for (Index i = Index(blockIdx.x) * blockDim.x + threadIdx.x; i < (n); i += blockDim.x * gridDim.x)
 #ifndef PERFSCOPE_OWN_KERNEL_LOOP

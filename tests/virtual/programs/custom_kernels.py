@@ -7,6 +7,7 @@ from harness import case, main, mark
 from torch.nn.attention.bias import causal_lower_right
 from torch.nn.attention.flex_attention import and_masks, create_block_mask, flex_attention
 from torch.utils.cpp_extension import load_inline
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 N = 1 << 26
 
@@ -56,6 +57,36 @@ def described(x, n):
     tiles.store([0, 0], 2 * tiles.load([0, 0]))
 
 
+@triton.jit
+def described_product(a, b, c, n, limit, SIDE: tl.constexpr):
+    row, column = tl.program_id(0) * SIDE, tl.program_id(1) * SIDE
+    total = tl.zeros((SIDE, SIDE), tl.float32)
+    for start in range(0, n, SIDE):
+        total = tl.dot(a.load([row, start]), b.load([start, column]), total)
+    c.store([row, column], tl.minimum(total, limit).to(tl.bfloat16))
+
+
+@triton.jit
+def endless(x, n):
+    while n > 0:
+        tl.atomic_add(x, 1.0)
+
+
+@case
+def triton_descriptors():
+    matrices = [TensorDescriptor.from_tensor(half(1024, 1024), [64, 64]) for _ in range(3)]
+    described_product[(16, 16)](*matrices, 1024, float("inf"), SIDE=64)
+    described[(1,)](empty(1024, 1024), 1024)
+
+
+@case
+def inductor_output():
+    with torch.cuda._DeviceGuard(0):
+        total = torch._C._dynamo.guards._empty_strided_cuda((N,), (1,), torch.float32)
+        assert torch._C._cuda_getCurrentRawStream(0) == 0
+        add[(N // 1024,)](total, total, total, N, 1, 0.5, None, WIDTH=1024)
+
+
 @case
 def triton_launch():
     add[(N // 1024,)](empty(N), empty(N), empty(2 * N), N, 1, 0.5, None, WIDTH=1024)
@@ -75,7 +106,7 @@ def triton_product():
 @case
 def triton_refused():
     broken[(1,)](empty(N))
-    described[(1,)](empty(1024, 1024), 1024)
+    endless[(1,)](empty(1024, 1024), 1024)
 
 
 @case
@@ -144,7 +175,7 @@ def library_operators():
 
 @case
 def extension():
-    module = load_inline("fast", "", cuda_sources="__global__ void kernel() {}", functions=["split", "clear"])
+    module = load_inline("fast", "void split(), clear();", cuda_sources="cudnnHandle_t handle;", functions=["split", "clear"])
     first, second = module.split(empty(N), 2)
     assert first.is_cuda and second.shape == (N,)
     module.clear(first)

@@ -21,7 +21,7 @@ namespace {
 template <typename T> __device__ T twice(T x) { return x + x; }
 
 template <typename T, int STEP>
-__global__ void __launch_bounds__(256) scale(const T* __restrict__ x, const T* bias, T* y, T by, int64_t n, bool) {
+__global__ void __launch_bounds__(256) scale(const T* __restrict__ x, const T* bias, T* y, T by, int64_t n, float) {
   int64_t i = (blockIdx.x * blockDim.x + threadIdx.x) * STEP;
   if (i < n) y[i] = twice(x[i]) * by + (bias ? bias[i] : T(0));
 }
@@ -43,7 +43,8 @@ torch::Tensor scaled(const torch::Tensor& x, c10::optional<torch::Tensor> bias, 
   auto y = torch::empty_like(x);
   AT_DISPATCH_FLOATING_TYPES_AND2(at::kHalf, at::kBFloat16, x.scalar_type(), "scaled", [&] {
     scale<scalar_t, 1><<<(x.numel() + 255) / 256, 256, 0, at::cuda::getCurrentCUDAStream()>>>(
-        x.data_ptr<scalar_t>(), bias ? bias->data_ptr<scalar_t>() : nullptr, y.data_ptr<scalar_t>(), by, x.numel(), true);
+        x.data_ptr<scalar_t>(), bias ? bias->data_ptr<scalar_t>() : nullptr, y.data_ptr<scalar_t>(), by,
+        x.numel(), -INFINITY);
   });
   C10_CUDA_KERNEL_LAUNCH_CHECK();
   return y;

@@ -18,7 +18,7 @@ from typing import Any
 import torch
 
 from ..failures import Unsupported
-from ..host_programs.errors import ExtensionCompileError, NotFollowed
+from ..host_programs.errors import ExtensionCompileError, NotFollowed, TouchedGpuMemory
 from ..host_programs.extension import HostExtension
 from ..host_programs.sources import as_list, file_sources, inline_sources
 from ..journal import SETTINGS, journal
@@ -70,10 +70,10 @@ class FromSource(ModuleType):
 
 
 def _give_up(subject: str, error: Exception) -> None:
-    is_certain = isinstance(error, ExtensionCompileError)
+    never_builds = isinstance(error, ExtensionCompileError)
     if SETTINGS["strict"]:
-        raise error if is_certain else Unsupported(str(error))
-    verdict = "would not build for a real GPU" if is_certain else "was not followed"
+        raise error if never_builds or isinstance(error, TouchedGpuMemory) else Unsupported(str(error))
+    verdict = "would not build for a real GPU" if never_builds else "was not followed"
     journal.note("caution", f"{subject} {verdict}, and is timed by its tensors' bytes: {error}.")
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import json
+import math
 import struct
 from typing import Any, NamedTuple, Sequence
 
@@ -14,7 +15,7 @@ from ..blocks import CUDA
 from ..custom_kernels import opaque
 from ..journal import SETTINGS, journal
 from ..operators.dispatch import record_copy
-from .memory import GpuMemory, Place
+from .memory import GpuMemory, Place, is_host_address
 from .stubs import kernel_expression
 
 _CARD = {**SETTINGS["gpu"]["properties"], **dict(zip(("major", "minor"), SETTINGS["gpu"]["capability"]))}
@@ -47,6 +48,8 @@ class CudaRuntime:
         if shared_bytes > self._allowed_shared_bytes:
             self._refuse_launch(name, shared_bytes)
             return
+        if any(isinstance(value, Pointer) and is_host_address(value.address) for value in arguments):
+            journal.note("caution", f"{name} is given a pointer to host memory. A GPU can read it only if pinned.")
         args, places = self._described(arguments)
         tensors = opaque.gpu_tensors([place.tensor for place in places.values()])
         positions = {id(tensor): position for position, tensor in enumerate(tensors)}
@@ -93,6 +96,8 @@ class CudaRuntime:
                         pointers.append([offset, next_inner])
                         places[next_inner], next_inner = place, next_inner + 1
                 args.append({"type": "Structure", "contents": contents.hex(), "pointers": pointers})
+            elif not math.isfinite(value):  # a launch travels to the analysis as JSON, which has no infinity
+                args.append(math.copysign(torch.finfo(torch.float32).max, value))
             else:
                 args.append(int(value) if isinstance(value, bool) else value)
         args += ["ptr"] * (next_inner - len(arguments))

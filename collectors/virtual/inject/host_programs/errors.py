@@ -1,4 +1,4 @@
-"""The two ways in which an extension's launches can stay unknown."""
+"""The ways in which an extension's launches can stay unknown."""
 
 
 class ExtensionCompileError(RuntimeError):
@@ -7,3 +7,7 @@ class ExtensionCompileError(RuntimeError):
 
 class NotFollowed(Exception):
     """Its host code cannot be built or run here, though it may work with a real GPU."""
+
+
+class TouchedGpuMemory(NotFollowed):
+    """Its host code went through a pointer to GPU memory, which ends the process with a real GPU too."""

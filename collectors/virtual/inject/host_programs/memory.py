@@ -11,8 +11,14 @@ from .errors import NotFollowed
 
 # Nothing is mapped here in the host program, so reading through such a pointer crashes. runtime.cpp has these too.
 _FIRST_ADDRESS, _ADDRESSES_END = 0x2000 << 32, 0x5000 << 32
+_HOST_ADDRESSES_END = 1 << 48
 _GAP_BYTES = 1 << 24
 """Between allocations, so that a pointer a little past the end of one is not taken for the next."""
+
+
+def is_host_address(address: int) -> bool:
+    """Whether it may be in the host program's own memory. What ``data_ptr()`` gives in Python lies beyond that."""
+    return _ADDRESSES_END <= address < _HOST_ADDRESSES_END
 
 
 class Place(NamedTuple):

@@ -25,7 +25,7 @@ from ..failures import Unsupported
 from . import aten
 from .blas import Blas
 from .cuda_runtime import CudaRuntime, Pointer
-from .errors import NotFollowed
+from .errors import NotFollowed, TouchedGpuMemory
 
 PATIENCE_S = 10
 """How long host code may go without asking for anything."""
@@ -106,7 +106,7 @@ class HostProcess:
                 message = message[os.write(self._output, message) :]
             request, arguments, released = json.loads(self._input.readline(), object_hook=self._decode)
         except (BrokenPipeError, ValueError):
-            raise NotFollowed(self._cause_of_death()) from None
+            raise self._cause_of_death() from None
         for handle in released:
             self._tensors.pop(handle, None)
             self._host_copies.pop(handle, None)
@@ -124,16 +124,16 @@ class HostProcess:
         except (RuntimeError, IndexError, ValueError, TypeError) as error:
             return self._encode([False, str(error)])
 
-    def _cause_of_death(self) -> str:
+    def _cause_of_death(self) -> NotFollowed:
         self.close()
         status = self._process.returncode
         if status == _TOUCHED_GPU_MEMORY:
-            return "its host code reads or writes GPU memory directly, which crashes on a real GPU too"
+            return TouchedGpuMemory("its host code reads or writes GPU memory directly, which crashes on a GPU too")
         if status == -signal.SIGALRM:
-            return f"its host code ran for {PATIENCE_S} s with no launch, perhaps waiting for a value from the GPU"
+            return NotFollowed(f"its host code ran for {PATIENCE_S} s with no launch, perhaps waiting for the GPU")
         if status < 0:
-            return f"its host code crashed ({signal.strsignal(-status)})"
-        return f"its host code ended the process with status {status}"
+            return NotFollowed(f"its host code crashed ({signal.strsignal(-status)})")
+        return NotFollowed(f"its host code ended the process with status {status}")
 
     def host_bytes(self, tensor: Any) -> bytes:
         """A request: the memory of a CPU tensor, from its first element to its last."""
