@@ -24,6 +24,8 @@ class CandidateCall:
     call: CallForecast
     reference: CallForecast | None
     """``None`` if it has no Python reference but itself."""
+    has_only_peers: bool = False
+    """Whether its reference is just the search's first candidate, which may be as wrong as any."""
 
     @property
     def speedup(self) -> Estimate | None:
@@ -43,9 +45,11 @@ def candidate_calls(
     forecasts = dict(zip(distinct, forecast_calls(list(distinct.values()), card), strict=True))
     return [
         CandidateCall(
-            forecasts[msgspec.json.encode(ours)], None if theirs == ours else forecasts[msgspec.json.encode(theirs)]
+            forecasts[msgspec.json.encode(ours)],
+            None if theirs == ours else forecasts[msgspec.json.encode(theirs)],
+            has_only_peers=not (reference.reference or one.reference_source or theirs.source.defines(*REFERENCE_NAMES)),
         )
-        for ours, theirs in pairs
+        for one, (ours, theirs) in zip(candidates, pairs, strict=True)
     ]
 
 

@@ -16,7 +16,7 @@ from perfscope.models.forecaster import Forecaster
 from perfscope.models.kernels.counters import counters_of
 from perfscope.surrogate.forecaster import Z90, Opinions, SearchEvidence
 from perfscope.surrogate.python_calls import CandidateCall, candidate_calls
-from perfscope.surrogate.verdicts.calls import call_work
+from perfscope.surrogate.verdicts.calls import work_of_calls
 
 _MOST_LAUNCHES_NOTED = 200
 _MOST_EXAMPLES = 3
@@ -70,7 +70,7 @@ class PythonForecaster:
             *_warning(failed_references, "got no speed-up, since the reference has no time"),
             *([_SEVERAL_TASKS] if len({input_layouts(one.call) for one in results if one.call.time_s}) > 1 else []),
         ]
-        work = {position: call_work(result.call, result.reference) for position, result in calls.items()}
+        work = dict(zip(ours, work_of_calls(list(ours.values()), results, evidence.reference), strict=True))
         return Opinions(
             log_cost, spread, absolute=True, infeasible=infeasible, notes=notes, warnings=warnings, work=work
         )

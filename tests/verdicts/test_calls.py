@@ -1,5 +1,7 @@
 """Flags and reasons for Python candidates."""
 
+import shutil
+
 import pytest
 
 from tests.calls.support import python, ranked
@@ -102,6 +104,20 @@ def test_algebra_is_not_flagged():
     assert flagged(rows) == {"no product": ["too little work"]}
 
 
+def test_with_no_reference_the_majority_decides():
+    results = {"first": "(x + y).flatten()", "forgetful": "x + 1", "a": "x + y", "b": "y + x"}
+    rows = ranked(*(python(id, f"{HEAD}\ndef candidate(x, y): return {result}") for id, result in results.items()))
+    assert flagged(rows) == {"first": ["wrong shape"], "forgetful": ["too little work"]}
+
+
+def test_a_call_is_held_to_its_op():
+    op = {"op": "matmul", "m": 4096, "n": 4096, "k": 4096, "dtype": "fp32"}
+    assert flagged(ranked(python("a", f"{HEAD}\ndef candidate(x, y): return x + y", op=op))) == {
+        "a": ["too little work"]
+    }
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
 def test_an_extension_is_held_against_the_library():
     rows = ranked(
         attempt("library", "x @ y", "x @ y"),

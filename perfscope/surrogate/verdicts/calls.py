@@ -4,15 +4,21 @@ Fewer FLOPs or fewer intermediates may be a better algorithm, so those alone rai
 without is to write all of the output, and to read all of the input on which that depends.
 """
 
+import math
 import re
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from perfscope.analysis.units import counted, percent, quantity
-from perfscope.collectors.virtual.calls.record import TensorView
+from perfscope.collectors.virtual.calls.record import TensorView, one_line
+from perfscope.core.candidate import Candidate
+from perfscope.core.ops import Op
 from perfscope.models.calls import CallForecast, CallLaunch
+from perfscope.surrogate.python_calls import CandidateCall
 from perfscope.surrogate.verdicts.coverage import Coverage, bytes_of, coverage_of
+from perfscope.surrogate.verdicts.ops import op_of, short_of_op
 from perfscope.surrogate.verdicts.work import (
     ABOUT_HALF,
     FAR_LESS,
@@ -21,6 +27,7 @@ from perfscope.surrogate.verdicts.work import (
     CandidateWork,
     Flag,
     Step,
+    is_countable,
     only_scales,
 )
 
@@ -35,25 +42,55 @@ _SHAPED_BY_VALUES = re.compile(r"aten::_?(nonzero|masked_select|unique|bincount|
 _PRODUCTS = ("aten::mm", "aten::bmm", "aten::addmm")
 _UNDER_A_TRIANGLE = 0.45
 _SECTOR_BYTES = 32
-_MOST_FLAGS, _MOST_NAMES = 3, 3
+_MOST_NAMES = 3
+Shapes = tuple[tuple[int, ...], ...]
 
 
-def call_work(call: CallForecast, reference: CallForecast | None) -> CandidateWork:
+def work_of_calls(
+    candidates: Sequence[Candidate], results: Sequence[CandidateCall], reference: Candidate
+) -> list[CandidateWork]:
+    """``reference`` is the search's. Candidates that have no reference but one another are held to the majority."""
+    calls = [_Call(result.call) for result in results]
+    peers = [call for call, result in zip(calls, results, strict=True) if result.has_only_peers]
+    if all(candidate.id != reference.id for candidate in candidates):  # it was read before these were added
+        peers += [_Call(one.reference) for one in results if one.has_only_peers and one.reference][:1]
+    typical = _typical(peers)
+    work = []
+    for candidate, result, call in zip(candidates, results, calls, strict=True):
+        own_reference = _Call(result.reference) if result.reference else None
+        theirs = typical.get(call.input_shapes) if result.has_only_peers else own_reference
+        can_judge = theirs is not None and theirs is not call and theirs.can_judge(call)
+        work.append(_work(call, theirs if can_judge else None, op_of(candidate, reference)))
+    return work
+
+
+def _typical(peers: Sequence["_Call"]) -> dict[Shapes, "_Call"]:
+    """For each set of inputs on whose result's shapes most agree, the one of those that reads most of its inputs."""
+    by_inputs: dict[Shapes, list[_Call]] = defaultdict(list)
+    for peer in peers:
+        if peer.can_judge(peer):
+            by_inputs[peer.input_shapes].append(peer)
+    typical = {}
+    for inputs, calls in by_inputs.items():
+        ((outputs, votes),) = Counter(call.output_shapes for call in calls).most_common(1)
+        if 2 * votes > len(calls):
+            agreeing = (call for call in calls if call.output_shapes == outputs)
+            typical[inputs] = max(agreeing, key=lambda call: round(sum(map(call.read_share, call.inputs)), 1))
+    return typical
+
+
+def _work(ours: "_Call", theirs: "_Call | None", op: Op | None) -> CandidateWork:
     """A call that did not get to its end shows nothing."""
-    if call.run is None or (call.failure and call.failure.is_certain):
+    call = ours.forecast
+    if not ours.has_ended:
         return CandidateWork()
-    ours = _Call(call)
-    theirs = _Call(reference) if reference and reference.run is not None else None
-    if theirs and not theirs.can_judge(ours):
-        theirs = None
-    flags = [*_kernel_not_called(call), *(_wrong_shape(ours, theirs) if theirs else ())]
-    flags += list(_unwritten(ours)) or list(_partly_covered(ours, theirs)) or list(_too_little(ours, theirs))
-    return CandidateWork(
-        time_s=call.time_s,
-        energy_j=call.energy_j,
-        steps=[_step(call, launch) for launch in call.launches] if call.time_s else [],
-        flags=list(dict.fromkeys(flags))[:_MOST_FLAGS],
-    )
+    steps = [_step(call, launch) for launch in call.launches] if call.time_s else []
+    shortfalls = list(_unwritten(ours)) or list(_partly_covered(ours, theirs)) or list(_too_little(ours, theirs))
+    if steps and all(is_countable(step.kernel.analysis.counts) for step in steps if step.kernel):
+        moved_bytes, written_bytes = sum(step.moved_bytes for step in steps), sum(map(bytes_of, ours.outputs))
+        shortfalls += short_of_op(op, flops=ours.flops, moved_bytes=moved_bytes, written_bytes=written_bytes)
+    flags = [*_kernel_not_called(call), *(_wrong_shape(ours, theirs) if theirs else ()), *shortfalls]
+    return CandidateWork(time_s=call.time_s, energy_j=call.energy_j, steps=steps, flags=flags)
 
 
 def _step(call: CallForecast, launch: CallLaunch) -> Step:
@@ -87,6 +124,19 @@ class _Call:
     def outputs(self) -> tuple[TensorView, ...]:
         return self.forecast.tensors.outputs
 
+    @property
+    def input_shapes(self) -> Shapes:
+        return tuple(view.shape for view in self.inputs)
+
+    @property
+    def output_shapes(self) -> Shapes:
+        return tuple(view.shape for view in self.outputs)
+
+    @property
+    def has_ended(self) -> bool:
+        failure = self.forecast.failure
+        return self.forecast.run is not None and not (failure and failure.is_certain)
+
     @cached_property
     def coverage(self) -> Coverage | None:
         return coverage_of(self.forecast)
@@ -104,13 +154,15 @@ class _Call:
 
     def can_judge(self, other: "_Call") -> bool:
         """A reference must have the same inputs, and write its own output."""
-        same_inputs = [view.shape for view in self.inputs] == [view.shape for view in other.inputs]
-        return same_inputs and not any(_unwritten(self))
+        return self.has_ended and self.input_shapes == other.input_shapes and not any(_unwritten(self))
 
     @cached_property
     def selects(self) -> bool:
         """Whether its result may depend on only a part of the data: it masks, gathers, or drops what it computed."""
-        if self.coverage is None or self.coverage.of_kernel or self.runs(_SELECTS):
+        if self.coverage is None or self.runs(_SELECTS):
+            return True
+        kernels_traffic = self.coverage.by_kernels.values()
+        if not all(NEARLY_ALL * one.given <= max(one.read, one.written) < math.inf for one in kernels_traffic):
             return True
         returned = {view.buffer: bytes_of(view) for view in self.outputs}
         return any(
@@ -174,7 +226,9 @@ def _unwritten(call: _Call) -> Iterator[Flag]:
             is_intermediate = call.role(view.buffer) == "other" and view.buffer in call.coverage.by_kernels
             if is_intermediate and 0 < traffic.written < ABOUT_HALF * min(bytes_of(view), traffic.read):
                 share = percent(traffic.written / bytes_of(view))
-                yield Flag("unwritten output", f"it writes only {share} of a tensor that {use.name} then reads")
+                yield Flag(
+                    "unwritten output", f"it writes only {share} of a tensor that {one_line(use.name)} then reads"
+                )
                 return
 
 

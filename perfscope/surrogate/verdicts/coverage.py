@@ -9,12 +9,14 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from perfscope.collectors.source.counts import Footprint
-from perfscope.collectors.virtual.calls.record import TensorUse, TensorView
+from perfscope.collectors.virtual.calls.record import TensorUse, TensorView, one_line
 from perfscope.models.calls import CallForecast
 from perfscope.models.kernels.recorded import TimedKernel
 from perfscope.surrogate.verdicts.work import is_countable
 
 _UNKNOWN = Footprint(read_bytes=math.inf, written_bytes=math.inf)
+_MOST_BYTES = 2**62
+"""The shapes are the candidate's word, and must not overflow a float."""
 _ONLY_TAKE_A_SHAPE = ("_like", "new_zeros", "new_ones", "new_full", "zero_", "fill_")
 
 
@@ -50,7 +52,7 @@ def coverage_of(call: CallForecast) -> Coverage | None:
         if use.written is None:
             kernel = kernels.get(use.rows[0]) if use.rows else None
             for view, touched in zip(use.tensors, _footprints(use, kernel), strict=True):
-                coverage.of_kernel[use.name].add(view.buffer)
+                coverage.of_kernel[one_line(use.name)].add(view.buffer)
                 for traffic in (coverage.by_all[view.buffer], coverage.by_kernels[view.buffer]):
                     traffic.given = max(traffic.given, bytes_of(view))
                     traffic.read += touched.read_bytes
@@ -63,7 +65,7 @@ def coverage_of(call: CallForecast) -> Coverage | None:
 def bytes_of(view: TensorView) -> int:
     """A side that is only broadcast takes no room."""
     sides = (side if stride or not side else 1 for side, stride in zip(view.shape, view.strides, strict=False))
-    return math.prod(sides) * view.element_bytes
+    return min(math.prod(sides) * view.element_bytes, _MOST_BYTES)
 
 
 def _add_operator(use: TensorUse, traffic: dict[int, Traffic]) -> None:

@@ -4,35 +4,27 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from perfscope.analysis.units import percent, quantity
 from perfscope.collectors.harness.arrays import STORAGE, dtype_name
 from perfscope.collectors.source.counts import Counts, Footprint
 from perfscope.core.candidate import Buffer, Candidate
-from perfscope.core.ops import Collective, Kernel, Matmul, MatrixOp, Op
+from perfscope.core.ops import Op
 from perfscope.models.kernels.forecast import KernelForecast
+from perfscope.surrogate.verdicts.ops import op_of, short_of_op
 from perfscope.surrogate.verdicts.work import (
-    ABOUT_HALF,
-    FEWEST_FLOPS,
-    NEARLY_ALL,
     CandidateWork,
     Extent,
     Flag,
     Step,
     is_countable,
-    only_scales,
 )
-
-_MOST_OF_THE_BYTES = 0.75
-"""Half of a square product's grid still moves two thirds of its bytes."""
 
 
 def kernel_work(candidate: Candidate, forecast: KernelForecast, reference: Candidate) -> CandidateWork:
-    """A candidate with no ``op`` is held to that of a reference that the user named."""
     counts, name = forecast.analysis.counts, forecast.analysis.resources.entry
     step = Step(
         name=name, time_s=forecast.time_s.value, moved_bytes=forecast.timing.traffic.dram_bytes, kernel=forecast
     )
-    op = candidate.op or (reference.op if reference.reference else None)
+    op = op_of(candidate, reference)
     can_be_judged = is_countable(counts)
     return CandidateWork(
         time_s=forecast.time_s,
@@ -44,29 +36,12 @@ def kernel_work(candidate: Candidate, forecast: KernelForecast, reference: Candi
 
 
 def _own_flags(counts: Counts, op: Op | None) -> Iterator[Flag]:
-    if not counts.footprint.written_bytes:
+    read_bytes, written_bytes = counts.footprint.read_bytes, counts.footprint.written_bytes
+    if not written_bytes:
         yield Flag("unwritten output", "it writes nothing to global memory")
-    elif op and not isinstance(op, Collective) and (shortfall := _short_of(op, counts)):
-        yield Flag("too little work", shortfall)
-
-
-def _short_of(op: Op, counts: Counts) -> str | None:
-    """Only a matrix product's FLOPs are a firm measure. A better algorithm has fewer, but still sees all the data."""
-    byte_share = (counts.footprint.read_bytes + counts.footprint.written_bytes) / (op.dram_bytes or 1)
-    of_the_bytes = f"moves {percent(byte_share)} of the {quantity(op.dram_bytes, 'B')} that its op needs"
-    is_short_of_bytes = bool(op.dram_bytes) and byte_share < ABOUT_HALF
-    # Integer arithmetic outside the tensor cores is not among the FLOPs.
-    has_countable_flops = op.flops and (op.dtype != "int8" or counts.total.tensor_flops)
-    if not (isinstance(op, MatrixOp | Kernel) and has_countable_flops):
-        return f"it {of_the_bytes}" if is_short_of_bytes else None
-    may_be_diagonal = only_scales(counts.total.flops, counts.footprint.written_bytes)
-    if isinstance(op, Matmul) and may_be_diagonal and ABOUT_HALF < byte_share < NEARLY_ALL:
-        return None
-    flop_share = counts.total.flops / op.flops
-    does = f"it does {percent(flop_share)} of the {quantity(op.flops, 'FLOP')}"
-    if flop_share < ABOUT_HALF and op.dram_bytes and byte_share < _MOST_OF_THE_BYTES:
-        return f"{does} and {of_the_bytes}"
-    return f"{does} that its op needs" if flop_share < FEWEST_FLOPS else None
+    else:
+        moved_bytes = read_bytes + written_bytes
+        yield from short_of_op(op, flops=counts.total.flops, moved_bytes=moved_bytes, written_bytes=written_bytes)
 
 
 def _extent(candidate: Candidate, counts: Counts, op: Op | None) -> Extent:
