@@ -1,5 +1,7 @@
 """A launch to compile and emulate, and what comes of it."""
 
+import math
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
@@ -19,6 +21,13 @@ TensorForm = Literal["plain", "16-bit sums", "warp group"]
 _FILE_NAMES = {"cuda": "kernel.cu", "ptx": "kernel.ptx"}
 
 
+def _finite(argument: object) -> object:
+    """Jobs travel as JSON, which has only finite numbers. As a 32-bit float, the largest is infinite again."""
+    if not isinstance(argument, float) or math.isfinite(argument):
+        return argument
+    return 0.0 if math.isnan(argument) else math.copysign(sys.float_info.max, argument)
+
+
 class KernelLaunch(msgspec.Struct, frozen=True, kw_only=True):
     source: SourceText
     """CUDA C++ or PTX. The text shows which."""
@@ -30,6 +39,9 @@ class KernelLaunch(msgspec.Struct, frozen=True, kw_only=True):
     """Its blocks along each axis, where the launch gives them and the kernel does not."""
     shared_bytes: int = 0
     args: tuple[int | float | Literal["ptr"] | TensorMap | Structure, ...] = ()
+
+    def __post_init__(self) -> None:
+        msgspec.structs.force_setattr(self, "args", tuple(map(_finite, self.args)))
 
     @property
     def sides(self) -> tuple[int, ...]:

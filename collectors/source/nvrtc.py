@@ -129,7 +129,9 @@ def compile_cuda(
         output = whole
 
     if not output.cubin:
-        lacking = sorted(header for header in absent & included if not (is_host_header(header) or is_torch_header(header)))
+        lacking = sorted(
+            header for header in absent & included if not (is_host_header(header) or is_torch_header(header))
+        )
         raise _failure(output.log, kernel, lacking, declared=_DECLARED_KERNEL.findall(device_files[name]))
     if kernel is None and ".entry" not in output.ptx and (template := _TEMPLATE_KERNEL.search(device_files[name])):
         raise _unnamed_template(template[1])
@@ -182,9 +184,7 @@ def _failure(log: str, kernel: str | None, lacking: Sequence[str], declared: Seq
         log = log.replace(f"{folder}/", "")
     error = first_error(log)
     if may_be_stand_ins_fault(log):
-        return NotModelledError(
-            f"it has a mistake, or uses what perfscope's stand-ins for PyTorch lack: {error}"
-        )
+        return NotModelledError(f"it has a mistake, or uses what perfscope's stand-ins for PyTorch lack: {error}")
     if error.startswith("__nv_name_map"):
         if kernel and kernel in declared:
             return _unnamed_template(kernel)

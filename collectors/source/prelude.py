@@ -27,7 +27,7 @@ _TYPES = {
     **dict.fromkeys(("uintptr_t", "ulong"), f"unsigned {_LONG}"),
     "uint": "unsigned",
     "ushort": "unsigned short",
-    "CUtensorMap": "struct alignas(64) { char __bytes[128]; }",
+    "CUtensorMap": "struct alignas(64) CUtensorMap_st { unsigned long long opaque[16]; }",
 }
 _DEFINITIONS = f"""
     INT_MAX=INT32_MAX INT_MIN=INT32_MIN UINT_MAX=UINT32_MAX SIZE_MAX=UINT64_MAX LONG_MAX=INT64_MAX LLONG_MAX=INT64_MAX
@@ -63,6 +63,15 @@ _TEMPLATES = {
     "swap": "constexpr void swap(T& a, T& b) { T was = a; a = b; b = was; }",
 }
 _LIBRARY = {"numeric_limits": "limits", "array": "array"}
+_TUPLE_TRAIT_PACK = re.compile(r"class\.\.\.(?= _Tp>\s+struct tuple_(size|element);)")
+_GET_FROM_SEQUENCE = """
+namespace cute {
+template <size_t I, class T, T First, T... Rest>
+constexpr tuple_element_t<I, integer_sequence<T, First, Rest...>> get(integer_sequence<T, First, Rest...>) {
+  return {};
+}
+}
+"""
 _TRAIT = re.compile(r"(is|remove|make_(un)?signed|conditional|enable_if|decay)\w*")
 
 
@@ -76,6 +85,17 @@ def cub_headers(code: str) -> list[str]:
     parts = {(scope.lower(), re.sub("([A-Z])", r"_\1", rest).lower()) for scope, rest in _CUB_CLASS.findall(code)}
     common = ["cub/util_ptx.cuh", "cub/util_type.cuh", "cub/thread/thread_operators.cuh"]
     return common + [f"cub/{scope}/{scope}{rest}.cuh" for scope, rest in sorted(parts)]
+
+
+def reconciled(name: str, header: str) -> str:
+    """A header of CuTe, made to agree with a libcu++ that is newer than it.
+
+    Both declare ``std::tuple_size`` and its kin, CuTe with a pack. Both have a ``get`` for sequences of integers, so a
+    more specific one settles which is meant.
+    """
+    if name == "cute/numeric/integer_sequence.hpp":
+        header += _GET_FROM_SEQUENCE
+    return _TUPLE_TRAIT_PACK.sub("class", header)
 
 
 def prelude(code: str, params: Mapping[str, Value], *, long_long: bool = False) -> str:

@@ -45,10 +45,20 @@ def test_a_triton_product_runs_on_tensor_cores(cases):
     assert (launch.flops, launch.precision) == (pytest.approx(2 * 1024**3, rel=0.01), "bf16_tc")
 
 
+def test_tensor_descriptors_move_their_boxes_whether_the_host_or_the_kernel_makes_them(cases):
+    product, tile = cases.work("triton_descriptors").itertuples()
+    assert (product.flops, product.dram_bytes) == pytest.approx((2 * 1024**3, 3 * 2 * 1024**2), rel=0.01)
+    assert tile.dram_bytes == 2 * 4 * 32 * 32
+
+
+def test_code_that_inductor_wrote_runs(cases):
+    assert cases.names("inductor_output") == ["triton::add"]
+
+
 def test_a_triton_kernel_that_is_not_built_or_not_analysed_is_timed_by_its_bytes(cases):
     assert cases.work("triton_refused").dram_bytes.tolist() == [4 * N, 4 << 20]
     assert "could not build broken" in warning(cases.run, "power of 2")
-    assert "triton::described" in warning(cases.run, "was not analysed")
+    assert "triton::endless" in warning(cases.run, "was not analysed")
 
 
 def test_a_triton_operator_keeps_its_place_in_compiled_code(cases):

@@ -198,6 +198,14 @@ def skip_cuda_start_up() -> None:
     _torch.cuda._lazy_init = lambda: None
 
 
+def serve_inductor_output() -> None:
+    """Supply what Inductor's generated code calls, since people keep that code and edit its kernels."""
+    _C._cuda_getCurrentRawStream = lambda device: 0
+    _C._dynamo.guards._empty_strided_cuda = lambda shape, strides, dtype: torch.empty_strided(
+        shape, strides, dtype=dtype, device="cuda"
+    )
+
+
 def import_compiler() -> None:
     """Meta kernels import it on first use. In older releases it then inspects torch, and rejects what we changed."""
     if torch.__version__ < "2.13":

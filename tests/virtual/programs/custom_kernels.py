@@ -175,7 +175,9 @@ def library_operators():
 
 @case
 def extension():
-    module = load_inline("fast", "void split(), clear();", cuda_sources="cudnnHandle_t handle;", functions=["split", "clear"])
+    module = load_inline(
+        "fast", "void split(), clear();", cuda_sources="cudnnHandle_t handle;", functions=["split", "clear"]
+    )
     first, second = module.split(empty(N), 2)
     assert first.is_cuda and second.shape == (N,)
     module.clear(first)

@@ -50,7 +50,7 @@ class _Launch(NamedTuple):
     args: tuple[Any, ...]
 
     def described(self) -> dict[str, Any]:
-        args = [arg._asdict() if isinstance(arg, _TensorMap) else arg for arg in self.args]
+        args = [{"type": "TensorMap", **arg._asdict()} if isinstance(arg, _TensorMap) else arg for arg in self.args]
         return {**self._asdict(), "args": args}
 
 

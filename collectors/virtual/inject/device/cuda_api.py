@@ -145,6 +145,7 @@ class Generator(HostGenerator, metaclass=_AnyGenerator):
 
 def install() -> None:
     internals.skip_cuda_start_up()
+    internals.serve_inductor_output()
     replacements = _replacements()
     cuda: Any = torch.cuda
     for module in (cuda, cuda.graphs, cuda.memory, cuda.random, getattr(torch, "accelerator", None)):
@@ -197,7 +198,7 @@ def _replacements() -> dict[str, Any]:
         **{name: _returning(value) for name, value in constants.items()},
         **{name: _calling(function) for name, function in changing.items()},
         **dict.fromkeys(("set_device", "set_device_index"), _set_device),
-        **dict.fromkeys(("device", "device_of", "device_index", "stream"), _DeviceScope),
+        **dict.fromkeys(("device", "device_of", "device_index", "stream", "_DeviceGuard"), _DeviceScope),
         "is_bf16_supported": lambda including_emulation=True: including_emulation or _CAPABILITY >= (8, 0),
         "Event": Event,
         "Stream": Stream,
