@@ -1,5 +1,7 @@
 """A launch to compile and emulate, and what comes of it."""
 
+import math
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
@@ -8,12 +10,22 @@ import msgspec
 
 from perfscope.collectors.source.counts import Counts
 from perfscope.collectors.source.includes import SourceText, with_headers
+from perfscope.collectors.source.machine_code import MachineCode
 from perfscope.collectors.source.occupancy import Occupancy, Target
+from perfscope.collectors.source.structure import Structure
+from perfscope.collectors.source.tensor_map import TensorMap
 from perfscope.core.candidate import Candidate, Params
 
 TensorForm = Literal["plain", "16-bit sums", "warp group"]
-"""The kind of matrix instruction, on which the tensor cores' rate depends."""
+"""The kind of matrix instruction, on which the tensor cores' rate depends. ``tcgen05`` counts as "warp group"."""
 _FILE_NAMES = {"cuda": "kernel.cu", "ptx": "kernel.ptx"}
+
+
+def _finite(argument: object) -> object:
+    """Jobs travel as JSON, which has only finite numbers. As a 32-bit float, the largest is infinite again."""
+    if not isinstance(argument, float) or math.isfinite(argument):
+        return argument
+    return 0.0 if math.isnan(argument) else math.copysign(sys.float_info.max, argument)
 
 
 class KernelLaunch(msgspec.Struct, frozen=True, kw_only=True):
@@ -23,8 +35,13 @@ class KernelLaunch(msgspec.Struct, frozen=True, kw_only=True):
     params: Params = {}
     grid: tuple[int, ...]
     block: tuple[int, ...]
+    cluster: tuple[int, ...] | None = None
+    """Its blocks along each axis, where the launch gives them and the kernel does not."""
     shared_bytes: int = 0
-    args: tuple[int | float | Literal["ptr"], ...] = ()
+    args: tuple[int | float | Literal["ptr"] | TensorMap | Structure, ...] = ()
+
+    def __post_init__(self) -> None:
+        msgspec.structs.force_setattr(self, "args", tuple(map(_finite, self.args)))
 
     @property
     def sides(self) -> tuple[int, ...]:
@@ -65,6 +82,7 @@ class Resources(msgspec.Struct, frozen=True, kw_only=True):
     spill_load_bytes: int
     static_instructions: int
     tensor_form: TensorForm = "plain"
+    machine_code: MachineCode | None = None
 
 
 class Analysis(msgspec.Struct, frozen=True, kw_only=True, tag=True):

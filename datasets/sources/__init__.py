@@ -54,5 +54,6 @@ SOURCES = {
         DataSource(
             "triton-autotune", "Apache-2.0", "Configurations of a Triton matmul, A100 and H100", downloadable=False
         ),
+        DataSource("triton-sample", "Apache-2.0", "The part of triton-autotune that `evaluate llm` downloads"),
     )
 }

@@ -9,6 +9,7 @@ from msgspec import Meta
 from perfscope.core.candidate import Candidate, Objective, Params
 from perfscope.core.estimate import Estimate
 from perfscope.models import forecast
+from perfscope.surrogate.verdicts.work import Flag
 
 _Spent = Annotated[dict[str, float], Meta(description="What the server's LLM, if it has one, has spent in all.")]
 
@@ -47,6 +48,25 @@ _Forecast = _json_shape(forecast.Forecast, ops=GenericAlias(list, _OpForecast))
 Prediction = _json_shape(forecast.Prediction, _Answer, forecasts=GenericAlias(list, _Forecast))
 
 
+class CallCost(msgspec.Struct, kw_only=True):
+    time_s: Estimate | None
+    energy_j: Estimate | None
+
+
+class ListedLaunch(CallCost, kw_only=True):
+    """The launches of a call that do the same work, with the time and energy of them all."""
+
+    name: str
+    kind: Literal["operator", "kernel", "copy"]
+    count: int
+    shapes: str | None
+    missing: str | None
+    grid: list[int] | None
+    block: list[int] | None
+    bound: str | None
+    counters: dict[str, Any] | None
+
+
 class Ranked(msgspec.Struct, kw_only=True):
     id: str
     time_s: Estimate | None
@@ -55,7 +75,14 @@ class Ranked(msgspec.Struct, kw_only=True):
     decision: Literal["measure", "skip", "infeasible"]
     reason: str
     origin: Literal["measured", "predicted"] | None
+    flags: Annotated[list[Flag], Meta(description="Signs that it does not do its task.")] = []
+    slower_than: str | None = None
+    slower_because: Annotated[list[str], Meta(description="What explains most of its gap to that leader.")] = []
     counters: dict[str, Any] | None
+    call: Annotated[CallCost | None, Meta(description="Of a Python candidate: one call, by its code alone.")] = None
+    reference: CallCost | None = None
+    speedup: Estimate | None = None
+    launches: list[ListedLaunch] = []
 
 
 class RankingAnswer(_Answer, kw_only=True):

@@ -40,6 +40,7 @@ class Surrogate:
 
     ``history`` is rows of ``params``, ``gpu`` and ``time_s`` from any GPU, or files that hold them. ``forecasters``
     join the built-in ones. The same inputs and seed give the same choices. Use it from one thread at a time.
+    Python candidates are run on the virtual GPU, confined, unless ``run_python`` is false.
     """
 
     def __init__(
@@ -51,12 +52,14 @@ class Surrogate:
         *,
         objective: Objective = "time",
         forecasters: Sequence[CandidateForecaster] = (),
+        run_python: bool = True,
     ) -> None:
         if objective not in ("time", "energy"):
             raise InputError(f'The objective {objective!r:.80} is not known. Use "time" or "energy".')
         if not isinstance(seed, Integral):
             raise InputError(f"The seed {seed!r:.80} is not a whole number. Give one, such as 0.")
         self.objective: Objective = objective
+        self._run_python: bool = run_python
         target, is_this_gpu, gpu_warnings = target_of(gpu)
         self.gpu: Gpu | None = target
         self._label: str = target.id if target else gpu if isinstance(gpu, str) else "unnamed"
@@ -94,7 +97,7 @@ class Surrogate:
         self._tie_breaks = np.append(self._tie_breaks, self._random.random(len(new)))
         self._log_cost = np.append(self._log_cost, np.full(len(new), np.nan))
         self._learner = self._current_belief = None
-        for forecaster in built_in_forecasters(new):
+        for forecaster in built_in_forecasters(new, run_python=self._run_python):
             self._panel.add(forecaster)
 
     def ask(self, n: int = 1) -> list[Candidate]:
@@ -114,6 +117,8 @@ class Surrogate:
         if self._panel.advice.costly.any():
             # A measurement with no opinion beside it would count against the forecaster.
             self._consult(np.array(chosen, np.intp), costly=True)
+        self._in_flight.update(chosen)
+        chosen += [row for row in self._flagged() if row not in self._in_flight][: n - len(chosen)]
         self._in_flight.update(chosen)
         return [self._copy_of(row) for row in chosen]
 
@@ -155,7 +160,12 @@ class Surrogate:
 
     def should_stop(self) -> bool:
         """Whether the best so far is probably within 5% of the best of all, or nothing is left to measure."""
-        return not self._candidates or policy.finished(self._belief(), self._unmeasured())
+        if not self._candidates:
+            return True
+        belief = self._belief()
+        if not len(belief.worked) and self._flagged():
+            return False  # A flag may be a false alarm, and there is nothing better.
+        return policy.finished(belief, self._unmeasured())
 
     def forecast(self, id: str) -> Estimate | None:
         """A candidate's time or energy. Call it before `tell` to see the forecast that the measurement tests."""
@@ -163,6 +173,8 @@ class Surrogate:
         if outcome := self._outcomes.get(row):
             return None if (cost := outcome.cost(self.objective)) is None else Estimate(cost, cost, cost)
         costs = self._belief().log_costs(np.array([row]))[:, 0]
+        if row in self._panel.verdicts.flags:
+            return self._panel.verdicts.work[row].cost(self.objective)
         if row in self._panel.infeasible or np.isnan(costs[0]):
             return None
         return Estimate(*np.exp(np.clip(costs, *LOG_COST_BOUNDS)).tolist())
@@ -213,6 +225,7 @@ class Surrogate:
             self._learner = Learner(Space([point_of(candidate) for candidate in self._candidates]))
         if self._current_belief is None:
             tried = np.fromiter(self._outcomes, np.intp)
+            self._panel.overrule_flags({row for row, outcome in self._outcomes.items() if not outcome.failed})
             self._current_belief = Belief(self._learner, self._panel.advice, tried, self._log_cost)
         return self._current_belief
 
@@ -239,10 +252,15 @@ class Surrogate:
         return asked
 
     def _unmeasured(self) -> policy.Mask:
-        """The candidates that have no outcome yet, and may be able to run."""
+        """The candidates that have no outcome yet, may be able to run, and are not flagged."""
         unmeasured = np.isnan(self._belief().log_cost)
-        unmeasured[list(self._panel.infeasible)] = False
+        unmeasured[[*self._panel.infeasible, *self._panel.verdicts.flags]] = False
         return unmeasured
+
+    def _flagged(self) -> list[int]:
+        """The flagged candidates that have no outcome yet, and may be able to run. They are asked for last."""
+        flags, infeasible = self._panel.verdicts.flags, self._panel.infeasible
+        return sorted(row for row in flags if row not in self._outcomes and row not in infeasible)
 
     def _free(self) -> policy.Mask:
         """The unmeasured candidates that are not in flight."""
