@@ -15,12 +15,13 @@ from pathlib import Path
 import msgspec
 
 from perfscope.core.catalogue import catalogue
+from perfscope.core.errors import PerfscopeError
 from perfscope.core.gpu import Gpu
 from perfscope.core.ops import KINDS
 from perfscope.models.runtime.adjustment import Adjustment, spread_over_time
 from perfscope.models.runtime.family_model import FamilyModel
 from perfscope.models.runtime.learned import Learned, Measured
-from perfscope.models.runtime.settings import Setting, position_of
+from perfscope.models.runtime.settings import LibrarySetting, position_of
 
 
 class _ShippedFamily(msgspec.Struct):
@@ -33,7 +34,7 @@ class _Shipped(msgspec.Struct):
 
     families: dict[str, _ShippedFamily]
     card_positions: dict[str, tuple[float, ...]]
-    """By id, the `Setting.architecture` and `Setting.build` that each card of the catalogue had."""
+    """By id, the `LibrarySetting.architecture` and `LibrarySetting.build` that each card of the catalogue had."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,11 @@ class Migrated:
         from perfscope.datasets import load, store
 
         kinds = [tag for tag, kind in KINDS.items() if kind in self.model.family.kinds]
-        rows = load(sorted(self.own_sources.intersection(store.stored_names())), ops=kinds, gpus=gpu.id)
+        try:
+            rows = load(sorted(self.own_sources.intersection(store.stored_names())), ops=kinds, gpus=gpu.id)
+        except PerfscopeError:
+            # A damaged data set must not stop a forecast; `perfscope datasets list` reports it.
+            return None
         return Adjustment.fit(self.model, self.model.account(spread_over_time(rows), gpu)) if len(rows) else None
 
 
@@ -73,7 +78,7 @@ def migrated(old: Learned, shipped: FamilyModel) -> Migrated | None:
     constants = {name: value * moved_by.get(name, 1) for name, value in shipped.constants.items()}
 
     settings = [_where_it_is_now(known.setting, release) for known in summary.measured]
-    public: list[Setting] = []
+    public: list[LibrarySetting] = []
     if shipped.learned and not set(summary.sources).isdisjoint(then.sources):
         public = [known.setting for known in shipped.learned.summary.measured]
     # If the user's rows all joined settings that a publisher measured too, any setting may be theirs.
@@ -87,7 +92,7 @@ def migrated(old: Learned, shipped: FamilyModel) -> Migrated | None:
     return Migrated(FamilyModel(shipped.family, replace(old, summary=summary, forests={})), own_sources)
 
 
-def _where_it_is_now(setting: Setting, release: _Shipped) -> Setting:
+def _where_it_is_now(setting: LibrarySetting, release: _Shipped) -> LibrarySetting:
     """A card is known by its figures, and the catalogue has corrected some since."""
     for gpu in catalogue():
         if release.card_positions.get(gpu.id) == setting.architecture + setting.build:

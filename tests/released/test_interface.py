@@ -11,9 +11,11 @@ from fastapi.testclient import TestClient
 from typer.testing import CliRunner
 
 import perfscope
+from benchmarks.training_trace import write_trace
 from perfscope import datasets
 from perfscope.cli.main import app
 from perfscope.integrations import kernel_tuner, optuna, triton
+from perfscope.models import forecast_parts
 from perfscope.server.app import create_app
 from tests.rank.support import history, write_lines
 from tests.readers import samples
@@ -28,6 +30,7 @@ CANDIDATES = [{"id": "a", "params": {"tile": 8}}, {"id": "b", "params": {"tile":
 def inputs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     samples.write(Path("trace.json"), samples.kineto())
+    write_trace(Path("shapes.json"), 1 << 18)
     write_lines(Path("table.jsonl"), history("l4"))
     Path("prices.csv").write_text("gpu,price_per_hour\nh100,4\n")
     Path("examples").symlink_to(ROOT / "examples")
@@ -44,7 +47,9 @@ def object_at(path, answer):
 
 
 def test_the_package_names():
-    names = "Candidate Estimate Gpu LlmForecaster Op PerfscopeError Run Surrogate load predict profile"
+    names = (
+        "Candidate Estimate Forecast Gpu LlmForecaster Op PerfscopeError Prediction Run Surrogate load predict profile"
+    )
     assert absent(names, perfscope.__all__) == []
     assert all(callable(getattr(perfscope, name)) for name in names.split())
 
@@ -54,7 +59,7 @@ def test_the_package_names():
     [
         (perfscope.profile, 1, ""),
         (perfscope.load, 1, ""),
-        (perfscope.predict, 2, "clock_mhz power_limit_w least_energy explain calibrated"),
+        (perfscope.predict, 2, "clock_mhz power_limit_w least_energy explain calibrated measured_on from_shapes warm"),
         (perfscope.Surrogate, 1, "gpu history seed objective forecasters"),
         (perfscope.Surrogate.tell, 3, "time_s energy_j failed"),
         (perfscope.LlmForecaster, 2, "max_calls max_tokens max_seconds timeout_s concurrency"),
@@ -81,6 +86,22 @@ def test_the_attributes_of_a_prediction():
     assert isinstance(time_s, perfscope.Estimate)
     assert time_s.low < time_s.value < time_s.high
     assert len(prediction.table) == 2
+    assert absent("forecasts warnings to_json", dir(prediction)) == []
+    names = "gpu name power_w energy_j infeasible missing ops serving program compiled predicted_run"
+    assert absent(names, dir(prediction.forecasts[0])) == []
+
+
+@pytest.mark.parametrize(
+    ("part", "names"),
+    [
+        (forecast_parts.Serving, "ttft_s itl_s"),
+        (forecast_parts.MovedProgram, "kernel_time_s wall_time_s step memory"),
+        (forecast_parts.SteadyStep, "count time_s energy_j mfu"),
+        (forecast_parts.CompiledKernel, "bound counters lines findings"),
+    ],
+)
+def test_the_parts_of_a_forecast(part, names):
+    assert absent(names, dir(part)) == []
 
 
 def test_the_attributes_of_a_search():
