@@ -85,7 +85,8 @@ def is_library_header(name: str) -> bool:
 
 def _name_in_library(path: Path, roots: Sequence[Path]) -> str | None:
     names = (path.relative_to(root).as_posix() for root in roots if path.is_relative_to(root))
-    return min((name for name in names if is_library_header(name) and re.fullmatch(_NAME, name)), key=len, default=None)
+    name = min(names, key=len, default="")  # From the nearest folder, since a whole checkout may be called cutlass.
+    return name if is_library_header(name) and re.fullmatch(_NAME, name) else None
 
 
 def plain_name(name: str) -> str:

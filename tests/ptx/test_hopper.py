@@ -78,3 +78,10 @@ def test_a_fused_loop_over_tiles_stores_once_for_each(tiles, steps):
     counts = launch("walk_tiles", (1,), 32, P, P, tiles, steps)
     assert (counts.total.global_load_requests, counts.total.global_store_requests) == (tiles * steps, tiles)
     assert counts.buffers[1].written_bytes == 128 * tiles
+
+
+def test_too_many_tiles_to_follow_are_sampled_and_doubted():
+    counts = launch("walk_tiles", (1,), 32, P, P, 20_000, 16, max_steps=10_000)
+    assert counts.total.global_load_requests == 20_000 * 16
+    assert counts.total.global_store_requests == pytest.approx(20_000, rel=0.15)
+    assert "sample" in {doubt.kind for doubt in counts.doubts}

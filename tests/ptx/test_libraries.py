@@ -2,7 +2,7 @@
 
 import pytest
 
-from perfscope.collectors.source.ptx import emulate
+from perfscope.collectors.source.ptx import emulate, entries
 from tests.ptx.support import P, grave, launch, per_warp
 from tests.support import require
 
@@ -35,11 +35,12 @@ def triton(request, monkeypatch, tmp_path):
     except ImportError:
         require(False, "needs Triton: pip install triton")
 
-    def run(name, grid, pointer, args, **constants):
+    def run(name, grid, pointer, args, low_doubts=False, **constants):
         types = [pointer if value == P else "i32" for value in args]
         ptx = triton_kernels.ptx_of(getattr(triton_kernels, name), request.param, types, **constants)
-        counts = emulate(ptx, None, grid, (128,), args)
-        assert not counts.doubts
+        (kernel,) = entries(ptx).values()
+        counts = emulate(ptx, None, grid, kernel.required_block, args)
+        assert all(low_doubts and doubt.weight == "low" for doubt in counts.doubts)
         return counts
 
     return run
@@ -62,6 +63,16 @@ def test_triton_matmul(triton):
     assert (counts.footprint.read_bytes, counts.footprint.written_bytes) == (4 * n**2, 2 * n**2)
     # In bands of 8 rows of tiles, 128 blocks share 8 rows of one matrix and 16 columns of the other.
     assert counts.wave_footprint.read_bytes == pytest.approx((8 + 16) * 128 * n * 2, rel=0.02)
+
+
+@pytest.mark.parametrize("triton", [100], indirect=True)
+def test_triton_persistent_matmul_with_specialised_warps_and_tensor_memory(triton):
+    n = 2048
+    counts = triton("persistent_matmul", (148,), "*fp16", (P, P, P, n), low_doubts=True, SIDE=64)
+    assert counts.warps > 4 * counts.blocks
+    assert counts.tensor_flops == {"fp16": 2 * n**3}
+    assert 32 * counts.total.bulk_load_sectors == (n // 64) ** 2 * 2 * 64 * n * 2
+    assert 32 * counts.total.global_store_sectors == counts.buffers[2].written_bytes == 2 * n**2
 
 
 def test_triton_causal_attention(triton):

@@ -55,6 +55,20 @@ def causal_attention(q, k, v, out, n, SIDE: tl.constexpr):
     tl.store(out + head + rows[:, None] * SIDE + features[None, :], (total / weight[:, None]).to(tl.float16))
 
 
+@triton.jit
+def persistent_matmul(a, b, c, n, SIDE: tl.constexpr):
+    left = tl.make_tensor_descriptor(a, [n, n], [n, 1], [SIDE, SIDE])
+    right = tl.make_tensor_descriptor(b, [n, n], [n, 1], [SIDE, SIDE])
+    result = tl.make_tensor_descriptor(c, [n, n], [n, 1], [SIDE, SIDE])
+    tiles = n // SIDE
+    for tile in tl.range(tl.program_id(0), tiles * tiles, tl.num_programs(0), flatten=True, warp_specialize=True):
+        row, column = tile // tiles * SIDE, tile % tiles * SIDE
+        total = tl.zeros((SIDE, SIDE), tl.float32)
+        for start in range(0, n, SIDE):
+            total = tl.dot(left.load([row, start]), right.load([start, column]), total)
+        result.store([row, column], total.to(tl.float16))
+
+
 def ptx_of(kernel, capability, types, **constants):
     signature = dict(zip(kernel.arg_names, [*types, *["constexpr"] * len(constants)], strict=True))
     aligned = {(n,): [["tt.divisibility", 16]] for n in range(len(types))}

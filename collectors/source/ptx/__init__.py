@@ -13,6 +13,9 @@ Only control flow and addresses are computed, never the kernel's data. `emulatio
 5. Add up. `totals` scales the sample to the launch, allowing for `unrolling` and for loads that are in flight together
    (`round_trips`). `footprint` finds the distinct bytes (`address_sets`), and `doubts` lists what had to be assumed.
 
+For Hopper and Blackwell, `bulk_copies` follows tensor maps and what TMA copies through them, and `specialisation` lets
+the interpreter start the warps that Triton keeps waiting for their part.
+
 Words used throughout: a *lane* is a thread of a warp, and a *mask* says which lanes are active. A *guard* is an
 instruction's predicate (``@p``). A *request* is one warp's memory instruction, a *sector* is 32 bytes, and a
 *wavefront* is one cycle of L1 or shared memory. A value *depends on data* if it comes from memory.
