@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from typing import Any, NamedTuple
 
@@ -69,11 +70,14 @@ class Requests:
 
     def aten(self, name: str, this: Any, *given: Any) -> Any:
         """Call an operator by its name in C++, as a method if there is a ``this``."""
-        for function, parameters in _overloads(name):
+        # As in C++, an integer is taken for a truth value only if no overload wants the integer.
+        for is_exact, (function, parameters) in itertools.product((True, False), _overloads(name)):
             arguments = list(given)
             if this is not None:
                 names = [parameter.name for parameter in parameters]
                 arguments.insert(names.index("self") if "self" in names else 0, this)
+            if is_exact and any(one.kind == "bool" and type(arg) is int for one, arg in zip(parameters, arguments)):
+                continue
             try:
                 args, kwargs = _bound(parameters, arguments)
             except _Mismatch:

@@ -1,6 +1,7 @@
 """C++ for every operator of the installed PyTorch: a function in ``at``, and a method where tensors have one.
 
 Each takes any arguments and sends them to Python, where `aten` picks the overload. Only the result is typed.
+It reads PyTorch's private schemas itself, since `internals` can be imported only on the virtual GPU.
 """
 
 from __future__ import annotations
@@ -67,9 +68,16 @@ def headers() -> dict[str, str]:
         for result, counts in _results(name).items():
             for fewest, most in _runs(counts):
                 functions.append(_definition(name, result, fewest, most, is_method=False))
-                if most and hasattr(torch.Tensor, name):
+                if most and _may_be_method(name):
                     methods.append(_definition(name, result, max(fewest - 1, 0), most - 1, is_method=True))
     return {"aten_functions.h": "\n".join(functions), "aten_methods.h": "\n".join(methods), **_functional_headers()}
+
+
+def _may_be_method(name: str) -> bool:
+    """Schemas do not say which operators are methods, and C++ has some that Python lacks, such as ``slice``."""
+    is_plain = not (name.startswith("_") or name.endswith("_out") or "backward" in name)
+    has_self = (parameters[0].name == "self" for _, parameters in overloads(name) if parameters)
+    return hasattr(torch.Tensor, name) or (is_plain and any(has_self))
 
 
 def _functional_headers() -> dict[str, str]:

@@ -31,7 +31,7 @@ _STOOD_IN_FOR = re.compile(
     r"(torch|ATen|c10|THC|pybind11|thrust|crt|nv)\b|cu(?!char)|cooperative_groups|mma"
     r"|(device|vector|math|sm|driver|builtin|library)_"
 )
-_FUNCTION_OPTIONS = re.compile(r"(?<=::)[A-Z]\w+FuncOptions\b")
+_FUNCTION_OPTIONS = re.compile(r"\b[A-Z]\w+FuncOptions\b")
 _LONGEST_STEP_S = 300
 _KEPT_PREPARED, _KEPT_BUILDS = 2, 200
 
