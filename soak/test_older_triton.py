@@ -11,7 +11,7 @@ from tests.support import ROOT
 
 @pytest.mark.parametrize("version", ["3.6.0", "3.7.0"])
 def test_the_pruners_tests_pass(version, tmp_path):
-    install = ["-m", "uv", "pip", "install", "--python", sys.executable, "--no-deps", "--target", tmp_path]
+    install = ["-m", "pip", "install", "--quiet", "--no-deps", "--no-compile", "--target", tmp_path]
     subprocess.run([sys.executable, *install, f"triton=={version}"], check=True)
     script = f"""
 import sys, pytest, triton
