@@ -17,11 +17,12 @@ _FIRST_CAPABILITY = 70
 _INSTRUCTION_BYTES = 16
 _LOAD_GLOBAL, _LOAD_LOCAL, _LOAD_SHARED, _LOAD_MATRIX = 0x181, 0x183, 0x184, 0x03B
 _STORE_GLOBAL, _STORE_LOCAL, _STORE_SHARED, _COPY = 0x186, 0x187, 0x188, 0x1AE
-_BRANCH, _EXIT = 0x147, 0x14D
+_LOAD_GENERIC, _STORE_GENERIC, _BRANCH, _EXIT = 0x180, 0x185, 0x147, 0x14D
 _ALWAYS = 7
 """The guard of an instruction that has none."""
 _LOCAL = (_LOAD_LOCAL, _STORE_LOCAL)
-_OTHER_ACCESSES = (_LOAD_GLOBAL, _LOAD_SHARED, _LOAD_MATRIX, _STORE_GLOBAL, _STORE_SHARED, _COPY)
+_OTHER_ACCESSES = {_LOAD_GLOBAL, _LOAD_SHARED, _LOAD_MATRIX, _LOAD_GENERIC}
+_OTHER_ACCESSES |= {_STORE_GLOBAL, _STORE_SHARED, _STORE_GENERIC, _COPY}
 _WORDS_BY_SIZE_CODE = {5: 2, 6: 4}
 _SCOREBOARDS = 6
 _LONG_WAIT_CYCLES = 400
@@ -85,6 +86,7 @@ def read_machine_code(compiled: Compiled) -> MachineCode | None:
 
 
 def _section(elf: bytes, name: str) -> bytes:
+    """Of a 64-bit ELF file. Each header gives the place of its name, and its section's start and size."""
     (table,), (header_bytes, count, of_names) = struct.unpack_from("<Q", elf, 40), struct.unpack_from("<3H", elf, 58)
     headers = [struct.unpack_from("<I20xQQ", elf, table + n * header_bytes) for n in range(count)]
     names = headers[of_names][1]

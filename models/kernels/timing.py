@@ -210,8 +210,7 @@ def _busy_cycles(
     """The cycles that each unit would need alone, with the work spread evenly over the SMs."""
     counts, work, spills = analysis.counts, analysis.counts.total, traffic.spill_requests
     tensor = tensor_cycles(analysis, machine)
-    through_l1 = 1 - work.bulk_load_sectors / max(work.global_load_sectors, 1)
-    lookups = constants.lookup_cycles * (through_l1 * work.global_load_lines + work.global_store_lines)
+    lookups = constants.lookup_cycles * traffic.l1_looked_up_lines
     for_global = max(work.l1_wavefronts, lookups) + constants.fill_cycles * traffic.l1_filled_lines
     for_spills = scheduled.spill_loaded_words + scheduled.spill_stored_words
     wavefronts = for_global + for_spills + work.shared_wavefronts + work.shuffles

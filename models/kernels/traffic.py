@@ -31,7 +31,9 @@ class Traffic:
     local_missing_l1: float
     local_missing_l2: float
     """Shares of all loads from local memory."""
+    l1_looked_up_lines: float
     l1_filled_lines: float
+    """Of global memory: those that requests touch, and those that arrive from L2."""
     l2_read_sectors: float
     l2_shared_sectors: float
     """Those of the reads that another block of the same wave makes too."""
@@ -79,6 +81,7 @@ def traffic_of(analysis: Analysis, machine: Machine, scheduled: Scheduled, *, wa
         spill_requests=scheduled.spill_requests,
         local_missing_l1=local_missing_l1,
         local_missing_l2=local_missing_l1 * stacks_missing_l2,
+        l1_looked_up_lines=through_l1 * work.global_load_lines + work.global_store_lines,
         l1_filled_lines=through_l1 * missing_l1 * work.global_load_lines / max(work.global_load_sectors, 1),
         l2_read_sectors=reads,
         l2_shared_sectors=reads * max(1 - distinct_share, 0),

@@ -71,16 +71,27 @@ that laboratory's kernels.""",
 Suite `kernels`: textbook kernels with published times, and the samples that come with Nsight Compute. The model's
 form was developed with all of them in view; [the method](forecast/source.md#method) says what was fitted. A pair
 of kernels is misordered when one is at least 1.3 times slower and the forecasts say otherwise.""",
+    "triton": """\
+Suite `triton`: published times of one Triton matmul on an A100 and an H100, forecast from the compiled code of our own
+version of it. A seeded rule dealt shapes to a development part, on which the model was designed, and a sealed part,
+which was scored once afterwards. The constants for each GPU are fitted to the other one and to the textbook kernels.
+**The kernel and both GPUs were in view** through the development shapes, so expect larger errors on other code.
+
+Order is judged within each shape's seeded sample of configurations, 16 for a sealed shape, and the best is that
+sample's. Tiles of over 768 values a thread, 6% of the data set, are left out. The times are from Triton 3.2, which
+compiled the code unless a row says otherwise. `benchmarks/triton_matmul.py` makes the stored counts and runs
+nvMatmulHeuristics, which is given each configuration's tiles and sees no code. A configuration that a method gives no
+time is ranked last, and counts as 100% off.""",
     "search": """\
 Suite `search`: replays of [the surrogate](search/search.md) on published tuning tables, in which at most one
 configuration in twenty is *near the best*, that is, within 5% of it. A count of measurements is the median of 15
 seeds, capped at 300, and then the geometric mean over tables. A search stops *too soon* if it has found nothing
-near the best. Skipping and forecast times are judged after 50 measurements, on the candidates that are left.
+near the best. Skipping and forecast times are judged on the candidates that are left after 50 measurements, or
+after 10 in the Triton tables.
 
 The Triton tables are a fixed draw of six shapes on each GPU, most with 50 to 100 configurations, scored beside
 Optuna's TPE and random search. They are extracts, which `perfscope datasets fetch` cannot download. The other
-tables have thousands of configurations of four kernels, and are scored beside Kernel Tuner's strategies too. Two
-of the kernels chose the surrogate's settings. The rows that keep out *the kernel* are of the other two, which
-were replayed as it was designed.""",
+tables have thousands of configurations of four kernels, and are scored beside Kernel Tuner's strategies too. They
+chose the surrogate's settings. Its rules of thumb know the names of the parameters in all but the `gemm` tables.""",
 }
 """By suite."""

@@ -30,7 +30,7 @@ def read_sample(name, table):
 
 @pytest.mark.usefixtures("measurements", "ncu_samples")
 @pytest.mark.parametrize(
-    "name", ["matmul", "attention", "operators", "laboratories", "power", "programs", "serving", "kernels"]
+    "name", ["matmul", "attention", "operators", "laboratories", "power", "programs", "serving", "kernels", "triton"]
 )
 def test_a_suite_scores_its_rows_beside_baselines(name, monkeypatch):
     shipped = RuntimeModel.load()

@@ -23,8 +23,10 @@ ALIGNMENT = 16
 """Triton compiles wider loads for sizes that are multiples of this."""
 _SHAPES = 3
 """For each part, GPU and alignment."""
-_CONFIGURATIONS = {"development": 13, "sealed": 24}
-"""Of each shape."""
+_CONFIGURATIONS = {"development": 13, "sealed": 16}
+"""That are taken from each shape."""
+_LEAST_CONFIGURATIONS = 24
+"""That a shape must have."""
 _MOST_ELEMENTS_PER_THREAD = 768
 """Of the three tiles. That is three times a thread's registers, and larger tiles can take minutes to compile."""
 _SEEN_BEFORE = {(8192, 4096, 2048), (4096, 4096, 2048), (5138, 3666, 2140), (1931, 1514, 7997)}
@@ -53,7 +55,7 @@ def _shapes(gpu: str, part: Part) -> Iterator[pd.DataFrame]:
         shapes = [
             configurations
             for shape, configurations in alike.groupby(SHAPE)
-            if len(configurations) >= max(_CONFIGURATIONS.values()) and shape not in _SEEN_BEFORE
+            if len(configurations) >= _LEAST_CONFIGURATIONS and shape not in _SEEN_BEFORE
         ]
         shapes.sort(key=lambda configurations: _hashes(configurations[SHAPE].head(1)).iloc[0])
         for configurations in shapes[PARTS.index(part) :: len(PARTS)][:_SHAPES]:

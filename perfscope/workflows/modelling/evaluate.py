@@ -17,13 +17,18 @@ SUITES = {
     "programs": "Whole programs",
     "serving": "LLM serving",
     "kernels": "CUDA source",
+    "triton": "Triton source",
     "search": "Searches",
 }
 """Each has a module with a function ``suite(quick)``, in `perfscope.models.evaluation` unless it is listed below.
 
 A module that may have to leave rows out also has a function ``omissions()``, which says what and why.
 """
-_MODULES = {"real": "perfscope.models.evaluation.real.suite", "search": "perfscope.surrogate.evaluation.suite"}
+_MODULES = {
+    "real": "perfscope.models.evaluation.real.suite",
+    "triton": "perfscope.models.evaluation.triton_matmul.suite",
+    "search": "perfscope.surrogate.evaluation.suite",
+}
 
 
 @dataclass(frozen=True)
