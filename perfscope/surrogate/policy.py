@@ -76,7 +76,8 @@ def _usualness(belief: Belief) -> Singles:
     This is the weighting of piBO (Hvarfner et al., arXiv 2204.11051).
     """
     weight = belief.trust_in_rules * belief.weights()["online"] * _RULES_OF_THUMB_LAST / len(belief.tried)
-    return np.exp(np.float32(-weight) * belief.oddness)
+    usualness: Singles = np.exp(np.float32(-weight) * belief.oddness)
+    return usualness
 
 
 def next_batch(

@@ -53,7 +53,8 @@ class Shapes:
             _MILD * _doublings_outside(self._first("num_stages"), *_USUAL_STAGES),
         ]
         total: Floats = np.sum(counts_against, 0)
-        return total - total.min()
+        total -= total.min()
+        return total
 
     def _named(self, pattern: str) -> list[Floats]:
         names = [name for name in self._columns if re.fullmatch(pattern, name, re.IGNORECASE)]
