@@ -57,7 +57,8 @@ def with_headers(text: str, name: str, folders: Sequence[Path], *, anywhere: boo
 
     def linked(text: str, beside: list[Path]) -> str:
         def link(match: re.Match[str]) -> str:
-            places = (Path(os.path.realpath(root / match[2].replace("\0", ""))) for root in (*beside, *roots))
+            searched = roots if match[0].endswith(">") else [*beside, *roots]
+            places = (Path(os.path.realpath(root / match[2].replace("\0", ""))) for root in searched)
             allowed = (path for path in places if anywhere or any(map(path.is_relative_to, roots)))
             if (path := next(filter(os.path.isfile, allowed), None)) is None:
                 return match[0]

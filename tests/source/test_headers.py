@@ -81,6 +81,13 @@ def test_an_error_inside_cutlass_names_the_line_that_leads_to_it(tmp_path):
         compile_call("size(3)")
 
 
+def test_a_name_in_angle_brackets_is_not_looked_for_beside_its_header(tmp_path):
+    (tmp_path / "arch").mkdir()
+    (tmp_path / "arch/wmma.h").write_text("#include <mma.h>")
+    (tmp_path / "arch/mma.h").write_text("#error this is not CUDA's")
+    assert with_headers('#include "arch/wmma.h"', "k.cu", [tmp_path]).headers == {"wmma.h": "#include <mma.h>"}
+
+
 CUTE_COPY = """
 #include <cute/tensor.hpp>
 using namespace cute;

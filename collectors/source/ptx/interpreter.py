@@ -226,7 +226,8 @@ class Interpreter:
             return
         for name in [name for name in self._registers if name.startswith(MAILBOX)]:
             self._registers[name] = self._registers[name][:, :1, :1]
-        if (dispatched := narrowed(idle, dispatching.any((1, 2), keepdims=True))) is not None:
+        dispatching_blocks = np.asarray(dispatching.any((1, 2), keepdims=True))
+        if (dispatched := narrowed(idle, dispatching_blocks)) is not None:
             self._waiting[workers.loop.header] = dispatched
             self._run_body(workers.loop.body)
         self._waiting[workers.loop.header] = idle

@@ -41,7 +41,7 @@ class KernelQuestion(Question):
             kernel=next(compiled_names, self.launch.kernel),
             grid=self.launch.grid,
             block=self.launch.block,
-            args=self.launch.args,
+            args=tuple(arg if isinstance(arg, int | float) else "ptr" for arg in self.launch.args),
             clock_hz=forecasts[0].clock_hz,
             warm=self.warm,
         )
