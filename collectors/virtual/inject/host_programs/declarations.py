@@ -38,7 +38,7 @@ class Parameter(NamedTuple):
 def overloads(name: str) -> Iterator[tuple[Any, list[Parameter]]]:
     """The operators that a name in C++ may mean, each with its parameters in C++'s order: ``mm_out`` has its first."""
     is_out = name.endswith("_out")
-    packet = getattr(torch.ops.aten, name[: -len("_out")] if is_out else name, None)
+    packet: Any = getattr(torch.ops.aten, name[: -len("_out")] if is_out else name, None)
     for overload in packet.overloads() if hasattr(packet, "overloads") else ():
         operator = getattr(packet, overload)
         arguments = operator._schema.arguments
@@ -82,7 +82,8 @@ def _may_be_method(name: str) -> bool:
 
 def _functional_headers() -> dict[str, str]:
     """A function for each of ``torch.nn.functional``, and a setter for each keyword that any of them takes."""
-    functions, keywords = [], set()
+    functions = []
+    keywords: set[str] = set()
     parameters = ", ".join(f"const Arg& a{n} = perfscope::absent" for n in range(_MOST_FUNCTIONAL_ARGUMENTS))
     sent = ", ".join(f"a{n}" for n in range(_MOST_FUNCTIONAL_ARGUMENTS))
     for name, function in sorted(vars(torch.nn.functional).items()):
