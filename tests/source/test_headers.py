@@ -14,6 +14,7 @@ from perfscope.collectors.source.includes import with_headers
 from perfscope.collectors.source.nvrtc import compile_cuda
 from perfscope.collectors.source.ptx import emulate
 from perfscope.core.errors import UnavailableError
+from tests.support import require
 
 
 def compiled(header, body):
@@ -100,8 +101,8 @@ __global__ void k(const float* a, float* b, int n) {
 }"""
 
 
-@pytest.mark.skipif("PERFSCOPE_TEST_CUTLASS" not in os.environ, reason="set it to CUTLASS's include folder")
 def test_a_copy_in_cute_moves_its_bytes():
+    require("PERFSCOPE_TEST_CUTLASS" in os.environ, "needs PERFSCOPE_TEST_CUTLASS: CUTLASS's include folder")
     kernel = compile_cuda(with_headers(CUTE_COPY, "k.cu", [Path(os.environ["PERFSCOPE_TEST_CUTLASS"])]), "9.0")
     footprint = emulate(kernel.ptx, None, (16384,), (256,), ("ptr", "ptr", 2**24)).footprint
     assert footprint.read_bytes == footprint.written_bytes == 4 * 2**24
