@@ -26,6 +26,26 @@ def launch(x, y, out, share=1):
     add[(int(share * x.numel()) // 1024,)](x, y, out, 1024)
     return out
 """
+SPLIT_K = """
+import triton, triton.language as tl
+
+@triton.autotune([triton.Config({"TILE": 64}), triton.Config({"TILE": 32})], key=[], reset_to_zero=["c"])
+@triton.jit
+def product(a, b, c, LOWER: tl.constexpr, TILE: tl.constexpr):
+    rows = tl.program_id(0) * TILE + tl.arange(0, TILE)
+    columns = tl.program_id(1) * TILE + tl.arange(0, TILE)
+    if not LOWER or tl.program_id(1) <= tl.program_id(0):
+        total = tl.zeros((TILE, TILE), tl.float32)
+        for start in range(0, 2048, 32):
+            steps = tl.program_id(2) * 2048 + start + tl.arange(0, 32)
+            total += tl.dot(tl.load(a + rows[:, None] * 4096 + steps), tl.load(b + steps[:, None] * 4096 + columns))
+        tl.atomic_add(c + rows[:, None] * 4096 + columns, total)
+
+def launch(x, y, lower=False, rows=4096):
+    out = torch.zeros_like(x)
+    product[lambda meta: (rows // meta["TILE"], 4096 // meta["TILE"], 2)](c=out, b=y, a=x, LOWER=lower)
+    return out
+"""
 INLINE = '''
 from torch.utils.cpp_extension import load_inline
 
@@ -102,6 +122,15 @@ def test_algebra_is_not_flagged():
         attempt("no product", "x * y", "x @ y"),
     )
     assert flagged(rows) == {"no product": ["too little work"]}
+
+
+def test_an_autotuned_split_k_kernel_may_skip_a_triangle_but_not_rows():
+    rows = ranked(
+        attempt("whole", "launch(x, y)", "x @ y", SPLIT_K),
+        attempt("lower", "launch(x, y, lower=True).tril_()", "torch.tril(x @ y)", SPLIT_K),
+        attempt("half", "launch(x, y, rows=2048)", "x @ y", SPLIT_K),
+    )
+    assert all(row["time_s"] for row in rows.values()) and flagged(rows) == {"half": ["too little work"]}
 
 
 def test_with_no_reference_the_majority_decides():

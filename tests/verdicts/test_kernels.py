@@ -58,6 +58,13 @@ def test_a_faulty_reference_is_the_one_that_is_flagged(evidence):
     assert list(flagged(ranked(eighth(reference=True, **evidence), product("whole", **evidence)))) == ["eighth"]
 
 
+def test_a_strided_layout_does_not_make_a_dense_one_look_idle():
+    source = "__global__ void c(float* y, float* x) { int i = STEP * (blockIdx.x * 256 + threadIdx.x); y[i] = x[i]; }"
+    launch = {"source": source, "grid": [4096], "block": [256], "args": ["ptr", "ptr"]}
+    copies = [{"id": str(step), "params": {"STEP": step}, **launch} for step in (1, 8)]
+    assert list(flagged(ranked(*copies, copies[0] | {"id": "eighth", "grid": [512]}))) == ["eighth"]
+
+
 def test_a_grid_stride_loop_may_leave_room_in_its_partial_sums():
     args = [buffer(1 << 24), buffer(4096, "out"), 1 << 24]
     sums = [

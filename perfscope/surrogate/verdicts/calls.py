@@ -11,6 +11,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import pandas as pd
+
 from perfscope.analysis.units import counted, percent, quantity
 from perfscope.collectors.virtual.calls.record import TensorView, one_line
 from perfscope.core.candidate import Candidate
@@ -98,18 +100,18 @@ def _step(call: CallForecast, launch: CallLaunch) -> Step:
         name=launch.name,
         count=len(launch.rows),
         time_s=launch.time_s.value if launch.time_s else 0,
-        moved_bytes=_total(call, "dram_bytes", list(launch.rows)),
+        moved_bytes=float(_operators(call, launch.rows).dram_bytes.sum()),
         is_library=launch.kind != "kernel",
+        on_tensor_cores=any(str(precision).endswith("_tc") for precision in _operators(call, launch.rows).precision),
         kernel=launch.kernel.forecast if launch.kernel else None,
     )
 
 
-def _total(call: CallForecast, column: str, rows: list[int] | None = None) -> float:
-    """Of a column of the operators, over these activities or all."""
+def _operators(call: CallForecast, rows: Sequence[int]) -> pd.DataFrame:
+    """Those behind these activities, each once."""
     if call.run is None:
-        return 0
-    operators = call.run.activities.operator if rows is None else call.run.activities.operator.iloc[rows]
-    return float(call.run.operators[column].reindex(operators.dropna().unique()).sum())
+        return pd.DataFrame(columns=["flops", "dram_bytes", "precision"])
+    return call.run.operators.reindex(call.run.activities.operator.iloc[list(rows)].dropna().unique())
 
 
 @dataclass
@@ -143,7 +145,7 @@ class _Call:
 
     @cached_property
     def flops(self) -> float:
-        return _total(self.forecast, "flops")
+        return float(_operators(self.forecast, [row for one in self.forecast.launches for row in one.rows]).flops.sum())
 
     def runs(self, operators: re.Pattern[str]) -> bool:
         return any(operators.match(use.name) for use in self.forecast.tensors.uses)

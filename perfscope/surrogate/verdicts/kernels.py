@@ -9,6 +9,7 @@ from perfscope.collectors.source.counts import Counts, Footprint
 from perfscope.core.candidate import Buffer, Candidate
 from perfscope.core.ops import Op
 from perfscope.models.kernels.forecast import KernelForecast
+from perfscope.models.kernels.machine import SECTOR
 from perfscope.surrogate.verdicts.ops import op_of, short_of_op
 from perfscope.surrogate.verdicts.work import (
     CandidateWork,
@@ -59,11 +60,13 @@ def _extent(candidate: Candidate, counts: Counts, op: Op | None) -> Extent:
         elif touched.read_bytes:
             read_shares.append(min(touched.read_bytes / size_bytes, 1))
     sizes = frozenset(arg for arg in candidate.args if isinstance(arg, int))
+    # A footprint has whole sectors, which would make a strided access look like more work.
+    work, atomics = counts.total, counts.total.global_atomic_sectors
     return Extent(
         task=(op, tuple(declared.items()) or sizes),
         flops=counts.total.flops,
-        read_bytes=counts.footprint.read_bytes,
-        written_bytes=counts.footprint.written_bytes,
+        read_bytes=min(counts.footprint.read_bytes, SECTOR * (work.global_load_ideal_sectors + atomics)),
+        written_bytes=min(counts.footprint.written_bytes, SECTOR * (work.global_store_ideal_sectors + atomics)),
         written_shares=written_shares,
         read_share=min(read_shares, default=None),
         is_reference=candidate.reference,

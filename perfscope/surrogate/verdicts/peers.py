@@ -74,9 +74,10 @@ def _short_of_peers(extent: Extent, usual: Extent) -> Iterator[Flag]:
     if not _is_short(extent, usual):
         return
     reads_less = extent.read_bytes < NEARLY_ALL * usual.read_bytes
+    reads_far_less = bool(usual.flops) and extent.read_bytes < FAR_LESS * usual.read_bytes
     if not extent.written_shares and reads_less and 0 < extent.written_bytes < ABOUT_HALF * usual.written_bytes:
         verb, own_bytes, usual_bytes = "writes", extent.written_bytes, usual.written_bytes
-    elif extent.read_bytes < FAR_LESS * usual.read_bytes or (reads_less and _has_too_few_flops(extent, usual)):
+    elif reads_far_less or (reads_less and _has_too_few_flops(extent, usual)):
         verb, own_bytes, usual_bytes = "reads", extent.read_bytes, usual.read_bytes
     else:
         return

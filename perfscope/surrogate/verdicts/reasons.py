@@ -12,6 +12,17 @@ from perfscope.surrogate.verdicts.work import NOISE, CandidateWork, Step
 _MOST_REASONS, _MOST_NAMES = 3, 3
 _LEAST_SHARE = 0.25
 """A cause is told only if it explains this much of what the first does."""
+_LIMITS = {
+    "dram": "DRAM traffic",
+    "l2": "L2 traffic",
+    "l1": "its loads and stores",
+    "latency": "waits for memory, with too few loads in flight",
+    "launch": "the cost of launching it",
+    "blocks": "the rate at which blocks start",
+    "sfu": "divisions, roots and exponentials",
+    "tensor": "the tensor cores",
+}
+"""By `Timing.bound`. The others are kinds of arithmetic."""
 _PRODUCT = re.compile(r"mm$|matmul|conv|attention|linear")
 
 
@@ -55,7 +66,8 @@ def _paired(ours: Sequence[Step], theirs: Sequence[Step]) -> tuple[list[tuple[St
     for step, leading in zip(*main_steps, strict=False):
         pairs.append((extra.pop(step.name), lacking.pop(leading.name)))
     launches, leading_launches = (sum(step.count for step in steps.values()) for steps in (extra, lacking))
-    if 0 < launches <= leading_launches:
+    replaces_one_operator = leading_launches == 1 and any(not step.is_library for step in list(extra.values())[:1])
+    if 0 < launches <= leading_launches or replaces_one_operator:
         step, leading = next(iter(extra)), next(iter(lacking))
         pairs.append((extra.pop(step), lacking.pop(leading)))
     return pairs, list(extra.values()), list(lacking.values())
@@ -84,7 +96,7 @@ def _step_causes(step: Step, leading: Step, *, needs_name: bool) -> Iterator[Cau
         label = f"{step.name}: " if needs_name else ""
         yield from (Cause(cause.time_s * step.count, label + cause.words) for cause in causes)
     elif step.kernel and leading.is_library:
-        how = _limit_of(step, is_product=bool(_PRODUCT.search(leading.name)))
+        how = _limit_of(step, leading)
         yield Cause(
             gap_s, f"its hand-written {step.name} takes {takes}, and the library's {leading.name} {against}{how}"
         )
@@ -94,12 +106,12 @@ def _step_causes(step: Step, leading: Step, *, needs_name: bool) -> Iterator[Cau
         yield Cause(gap_s, f"{step.name} takes {takes} against {against} for the leader's {leading.name}{how}")
 
 
-def _limit_of(step: Step, *, is_product: bool) -> str:
+def _limit_of(step: Step, library: Step) -> str:
     """What holds a kernel back, where the library's gives no counts to compare with."""
     if step.kernel is None:
         return ""
     analysis, bound = step.kernel.analysis, step.kernel.timing.bound
-    work = analysis.counts.total
+    work, is_product = analysis.counts.total, bool(_PRODUCT.search(library.name))
     faults = {
         f"spills {analysis.resources.spill_store_bytes:,} bytes a thread": analysis.resources.spill_store_bytes,
         f"launches only {counted(analysis.counts.blocks, 'block')}": bound == "idle SMs",
@@ -112,10 +124,12 @@ def _limit_of(step: Step, *, is_product: bool) -> str:
         "reads shared memory for nearly every multiply-add": is_product
         and not work.tensor_flops
         and 4 * work.shared_load_requests > work.fp32_instructions,
-        "uses no tensor cores": is_product and not work.tensor_flops,
+        "uses no tensor cores": library.on_tensor_cores and not work.tensor_flops,
     }
     found = [words for words, has_it in faults.items() if has_it][:2]
-    return f": it {' and '.join(found)}" if found else ""
+    if found:
+        return f": it {' and '.join(found)}"
+    return f": it is limited by {_LIMITS.get(bound, 'the instructions that it executes')}"
 
 
 def _extra_launches(ours: Sequence[Step], theirs: Sequence[Step], extra: Sequence[Step]) -> str:

@@ -41,6 +41,7 @@ class Step:
     time_s: float
     moved_bytes: float
     is_library: bool = False
+    on_tensor_cores: bool = False
     kernel: "KernelForecast | None" = None
     """Of one launch, if it is the candidate's own code."""
 
