@@ -79,7 +79,8 @@ which was scored once afterwards. The constants for each GPU are fitted to the o
 
 Order is judged within each shape's seeded sample of configurations, 16 for a sealed shape, and the best is that
 sample's. Tiles of over 768 values a thread, 6% of the data set, are left out. The times are from Triton 3.2, which
-compiled the code unless a row says otherwise. `benchmarks/triton_matmul.py` makes the stored counts and runs
+compiled the code unless a row says otherwise; another version makes other code than was timed.
+`benchmarks/triton_matmul.py` makes the stored counts and runs
 nvMatmulHeuristics, which is given each configuration's tiles and sees no code. A configuration that a method gives no
 time is ranked last, and counts as 100% off.""",
     "search": """\

@@ -30,7 +30,7 @@ def test_the_targets_hold_and_the_constants_are_the_fitted_ones(ncu_samples):
 def test_the_triton_targets_hold_on_the_development_shapes_and_the_constants_are_the_fitted_ones():
     require(MEASUREMENTS.is_dir(), "needs the publishers' files in ../shared/measurements")
     assert (triton.suite(quick=False), "--from DIR" in triton.omissions()[0]) == ([], True)
-    fetch([SOURCE], folders=[MEASUREMENTS])
+    assert [outcome.state for outcome in fetch([SOURCE], folders=[MEASUREMENTS])] == ["converted"]
     analyses = read_stored().analyses[TIMED_VERSION]
     assert sorted(analyses) == sorted(name for part in PARTS for name in launch_names(sample(part)))
 

@@ -1,4 +1,4 @@
-"""What `benchmarks/triton_matmul.py` leaves for the suite, which then needs neither Triton 3.2 nor its compile times."""
+"""What `benchmarks/triton_matmul.py` leaves for the suite, which then compiles no Triton."""
 
 import lzma
 from pathlib import Path
