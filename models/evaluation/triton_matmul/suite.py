@@ -61,7 +61,8 @@ def omissions() -> list[str]:
 
 def analysed(rows: pd.DataFrame, analyses: Mapping[str, Result]) -> pd.DataFrame:
     """Those of the rows that were compiled, each with its ``analysis``, which may be a failure."""
-    return rows.assign(analysis=[analyses.get(name) for name in launch_names(rows)]).dropna(subset="analysis")
+    found = pd.Series([analyses.get(name) for name in launch_names(rows)], rows.index, dtype=object)
+    return rows.assign(analysis=found).dropna(subset="analysis")
 
 
 def fit(rows: pd.DataFrame, start: KernelConstants = FITTED) -> KernelConstants:
