@@ -111,7 +111,8 @@ std::tuple<torch::Tensor, std::vector<torch::Tensor>, int64_t> with_aten(torch::
   at::cumsum_out(result, 2 * largest, -1);
   auto lengths = torch::tensor({3, 4}, torch::kLong);
   lengths.data_ptr<int64_t>()[0] += 10;
-  return {result.index({Slice(0, 1), Ellipsis}).to(torch::kHalf), places.slice(1, 0, 4).chunk(2), lengths.sum().item<int64_t>()};
+  return {result.index({Slice(0, 1), Ellipsis}).to(torch::kHalf), places.slice(1, 0, 4).chunk(2),
+          lengths.sum().item<int64_t>()};
 }
 
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
