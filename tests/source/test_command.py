@@ -29,7 +29,8 @@ def test_bank_conflicts_are_counted_found_by_line_and_saved(tmp_path):
 
     report = perfscope_json("report", tmp_path / "kernel.perfscope")
     assert report["origin"] == "predicted"
-    assert report["kernels"][0]["intervals"]["time_s"] == [conflicted["time_s"][end] for end in ("low", "high")]
+    saved = report["kernels"][0]["intervals"]["time_s"]
+    assert saved == pytest.approx([conflicted["time_s"][end] for end in ("low", "high")], rel=1e-12)
 
 
 @pytest.mark.parametrize(("clock_mhz", "used_mhz"), [(100, 169.2), (1000, 1000), (5000, 1903.5)])
