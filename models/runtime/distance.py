@@ -1,12 +1,15 @@
 """How far a forecast is from the measurements: the width of its interval, and the reason if it is extrapolated."""
 
+from functools import cache
+
 import numpy as np
 
+from perfscope.core.catalogue import find_in_catalogue
 from perfscope.models.runtime.cards import Floats
-from perfscope.models.runtime.doubt import Reasons
+from perfscope.models.runtime.doubt import TRACED_ELEMENT_BYTES, TRACED_GPUS, Reasons
 from perfscope.models.runtime.held_out import card_description
 from perfscope.models.runtime.learned import Measured, Summary
-from perfscope.models.runtime.settings import LibrarySetting, card_likeness
+from perfscope.models.runtime.settings import LibrarySetting, Position, card_likeness, position_of
 
 _KINDRED = 0.25
 """Any card of a measured architecture is at least this like a measured card."""
@@ -69,6 +72,20 @@ def _on_another_card(
     if likeness < _KINDRED:
         reasons[:] = "no card of this architecture has measurements of this operator and data type"
     return np.minimum(widths, widest), reasons
+
+
+def traces_speak_for(summary: Summary, setting: LibrarySetting) -> bool:
+    """Whether the development programs hold this size of element, and a card of its kind was traced or measured."""
+    _, element_bytes = setting.arithmetic
+    positions = [*_traced_positions()]
+    positions += [(known.setting.architecture, known.setting.build) for known in summary.measured]
+    cards = [LibrarySetting(*position, setting.arithmetic, None) for position in positions]
+    return element_bytes in TRACED_ELEMENT_BYTES and bool(card_likeness([setting], cards).max() >= _KINDRED)
+
+
+@cache
+def _traced_positions() -> tuple[tuple[Position, Position], ...]:
+    return tuple(position_of(gpu) for gpu in map(find_in_catalogue, TRACED_GPUS) if gpu)
 
 
 def is_measured_library(summary: Summary, setting: LibrarySetting) -> bool:

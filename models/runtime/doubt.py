@@ -36,6 +36,8 @@ UNCOMMON = HalfWidths(loop=0.32, program=0.4, short_in_program=0.56)
 """AMD's cards, and those before Ampere."""
 UNCOMMON_PRODUCTS_HALF_WIDTH = 0.58
 """For matrix products on those cards, whose kernels differ much from one library or version to the next."""
+TRACED_GPUS, TRACED_FAMILIES, TRACED_ELEMENT_BYTES = ("h100-sxm", "mi300x"), ("elementwise", "rows"), (2, 4)
+"""What the development programs cover beyond the training rows, which for these families are loops in FP32."""
 LENT_SHARE = 0.75
 """How much of the residual that was learned from some libraries holds for another, or for a typical one."""
 

@@ -11,8 +11,20 @@ from perfscope.core.gpu import Gpu
 from perfscope.core.ops import MatrixOp
 from perfscope.models.runtime.cards import Cards, Floats, cards_of
 from perfscope.models.runtime.constants import priors_of
-from perfscope.models.runtime.distance import doublings_outside, held_out_half_widths, is_measured_library
-from perfscope.models.runtime.doubt import COMMON, LENT_SHARE, UNCOMMON, UNCOMMON_PRODUCTS_HALF_WIDTH, Doubt
+from perfscope.models.runtime.distance import (
+    doublings_outside,
+    held_out_half_widths,
+    is_measured_library,
+    traces_speak_for,
+)
+from perfscope.models.runtime.doubt import (
+    COMMON,
+    LENT_SHARE,
+    TRACED_FAMILIES,
+    UNCOMMON,
+    UNCOMMON_PRODUCTS_HALF_WIDTH,
+    Doubt,
+)
 from perfscope.models.runtime.family import Family, Mask, Physics
 from perfscope.models.runtime.held_out import trusted
 from perfscope.models.runtime.host import timing_masks
@@ -24,6 +36,8 @@ from perfscope.models.runtime.settings import LibrarySetting, setting_of, weight
 
 _GUESSED_HALF_WIDTH = 0.25
 """Added for a card whose specification lacks some figures."""
+_ABOUT_AS_WIDE = 1.1
+"""An interval within this factor of the usual one in a program is not called wider."""
 _OTHER_ARITHMETIC_TRUST = 0.75
 """How much of the general residual holds in a data type that has no measurements."""
 
@@ -151,7 +165,11 @@ class FamilyModel:
             held_out, reasons[chosen] = held_out_half_widths(
                 learned.summary, setting, rows.regimes[chosen], rows.sizes[chosen], unmeasured=(high - low) / 2
             )
-            half_width[chosen] = np.maximum(held_out, self._least_half_widths(learned, rows, setting, chosen))
+            least = self._least_half_widths(learned, rows, setting, chosen)
+            half_width[chosen] = np.maximum(held_out, least)
+            if self.family.name in TRACED_FAMILIES and traces_speak_for(learned.summary, setting):
+                is_usual = rows.cards.in_program[chosen] & (held_out <= _ABOUT_AS_WIDE * least)
+                reasons[chosen] = np.where(is_usual, np.array(None), reasons[chosen])
         lean = np.zeros(len(rows.ops))
         if rows.physics.unmeasured:
             is_unmeasured, _ = rows.physics.unmeasured

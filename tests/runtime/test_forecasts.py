@@ -9,7 +9,7 @@ import pytest
 
 from perfscope.core.catalogue import find_gpu
 from perfscope.core.op_table import ops_table
-from perfscope.core.ops import Conv2d, Matmul
+from perfscope.core.ops import Conv2d, Elementwise, Matmul
 from perfscope.models.runtime import forecast_times
 from tests.runtime.synthetic import matmuls
 
@@ -125,3 +125,18 @@ def test_forecasting_loads_no_learning_framework():
         "print([name for name in ('torch', 'xgboost', 'sklearn', 'scipy') if name in sys.modules])"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"
+
+
+@pytest.mark.parametrize(
+    ("gpu", "change", "extrapolated"),
+    [
+        ("h100", {}, False),
+        ("h100", {"elements": 4096}, False),
+        ("a100", {}, False),
+        ("h100", {"dtype": "fp64"}, True),
+        ("h100", {"timing": "loop"}, True),
+        ("b200", {}, True),
+    ],
+)
+def test_an_everyday_op_of_the_traced_programs_is_no_extrapolation(gpu, change, extrapolated):
+    assert forecast(Elementwise(**{"elements": 2**24, "dtype": "bf16"} | change), gpu).extrapolated == extrapolated
