@@ -74,6 +74,14 @@ def kernel_launches(run: Run) -> pd.DataFrame:
     )
 
 
+def is_accounted_for(launches: pd.DataFrame) -> "pd.Series[bool]":
+    """Which of the `kernel_launches` have known work: their own, or their operator's, which its main kernel carries."""
+    has_own = launches.flops.notna() & launches.dram_bytes.notna()
+    from_shapes = has_own & ~(launches.flops_counted | launches.bytes_counted)
+    serves_known_operator = launches.operator.isin(launches.operator[from_shapes])
+    return has_own | (serves_known_operator & ~in_families(launches.name, "communication"))
+
+
 def in_families(names: "pd.Series[Any]", *families: Family) -> NDArray[np.bool_]:
     """Which of these kernel names (a categorical column) belong to any of the families."""
     belongs = np.array([family(name) in families for name in names.cat.categories] + [False])

@@ -14,7 +14,7 @@ from perfscope.analysis.energy import account_energy
 from perfscope.analysis.finding import Finding
 from perfscope.analysis.findings import find_all
 from perfscope.analysis.forecast_sums import interval_ends
-from perfscope.analysis.launches import error_kinds, kernel_launches
+from perfscope.analysis.launches import error_kinds, is_accounted_for, kernel_launches
 from perfscope.analysis.memory import memory_figures, out_of_memory
 from perfscope.analysis.modules import module_table
 from perfscope.analysis.provenance import FLAGS, INTERVAL_ENDS, Provenance, has_tracer, no_kernels_reason
@@ -207,7 +207,7 @@ class Report:
         launches, info = self.launches, self.run.info
         copies, memsets = (self.copies[self.copies.kind == kind] for kind in ("copy", "memset"))
         kernel_time_s = _sum(launches.time_s, empty=0.0)
-        known_s = launches.time_s[launches.flops.notna() & launches.dram_bytes.notna()].sum()
+        known_s = launches.time_s[is_accounted_for(launches)].sum()
         totals = {
             "launches": int(launches.launches.sum()),
             "kernel_time_s": kernel_time_s,

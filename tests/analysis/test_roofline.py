@@ -37,6 +37,7 @@ def test_an_operators_work_is_counted_once_and_not_on_its_helpers():
     whole = rows(run, "operators")["aten::mm"]
     assert (whole["calls"], whole["launches"], whole["flops"]) == (1, 2, CUBE)
     assert whole["roof_fraction"] == pytest.approx(CUBE / 400e-6 / H100_BF16)
+    assert Report(run).totals["work_known_fraction"] == pytest.approx(1)
 
 
 def test_work_known_for_only_some_launches_is_not_passed_off_as_the_total():
