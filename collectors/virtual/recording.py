@@ -36,6 +36,7 @@ def recorded_run(
     missing = {} if gpu.power_limit_w else {"power": _NO_POWER}
     if not (run.activities.kind == "kernel").any():
         missing["kernels"] = no_kernels_reason(journals, exit_status)
+        missing.setdefault("power", "There are no kernels to forecast it for.")
     fullest = max(journals, key=lambda journal: journal.peak_bytes, default=JournalContents())
     run.info = RunInfo(
         origin="predicted",

@@ -252,3 +252,8 @@ def test_work_in_real_traces_stays_under_the_roof(profiles, name, least_known):
     assert 0.2 < fraction.max() < 1
     assert known.time_s.sum() / kernels.time_s.sum() > least_known
     assert run.info.warnings == ()
+
+
+def test_kernels_from_before_the_trace_are_named_as_the_cause_of_unknown_work(tmp_path):
+    events = [kernel(0, 77, dur=50), operator("aten::mm", 100, 10, inputs=MATRICES), call(101, 5), kernel(110, 5)]
+    assert "launched before the trace began" in read_events(tmp_path, events).info.missing["shapes"]

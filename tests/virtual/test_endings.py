@@ -40,6 +40,7 @@ def test_a_bad_limit_is_refused(limit):
 def test_a_program_that_never_imports_torch_is_explained():
     run = profile(PYTHON, "-c", "import sys; assert 'torch' not in sys.modules")
     assert run.info.program_exit_status == 0 and "never imported torch" in run.info.missing["kernels"]
+    assert "no kernels" in run.info.missing["power"]
 
 
 def test_a_module_that_stays_on_the_cpu_is_explained(tmp_path):

@@ -65,6 +65,9 @@ def why_no_shapes(kernels: pd.DataFrame, table: pd.DataFrame, operators: Recorde
         return "The trace has no operators. Record it with ProfilerActivity.CPU too, and record_shapes=True."
     if not any(key[1] for key in operators.keys):
         return "The trace has no operator shapes. Record it with record_shapes=True."
+    unlaunched = unknown.launch_ns.isna() & unknown.operator.isna()
+    if unknown.time_s[unlaunched].sum() > unknown.time_s.sum() / 2:
+        return "Kernels launched before the trace began have no operator. Synchronise before the recording starts."
     return (
         "Shapes do not give the work of custom, communication or some compiled kernels, nor of graph replays. "
         "Record once in eager mode with record_shapes=True, or use --counters."
