@@ -25,6 +25,11 @@ def named_runs() -> list[Path]:
     return sorted(runs, key=lambda path: path.stat().st_mtime_ns, reverse=True)
 
 
+def stem_of(path: Path) -> str:
+    """A file's name without its suffixes, to name runs after. A dot between digits, as in ``v3.1``, starts none."""
+    return re.split(r"(?<!\d)\.|\.(?!\d)", path.absolute().name)[0]
+
+
 def new_run_path(hint: str) -> Path:
     """Reserve the next free name like ``train-3``, as an empty file. Safe against other perfscope processes."""
     stem = re.sub(r"[^\w]+", "-", hint, flags=re.ASCII).strip("-")[:40] or "run"

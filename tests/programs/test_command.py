@@ -1,7 +1,7 @@
 import pytest
 
 from perfscope.core.runfile import load_run, save_run
-from tests.analysis.build import kernel, matmul, run_of
+from tests.analysis.build import call, kernel, matmul, run_of
 from tests.support import perfscope, perfscope_json
 
 
@@ -38,3 +38,19 @@ def test_the_source_is_never_overwritten(step, gpus, message):
     done = perfscope("predict", step, "--gpu", gpus, "-o", step)
     assert (done.returncode, step.read_bytes()) == (2, before)
     assert message in done.stderr
+
+
+def test_files_that_differ_in_a_version_number_do_not_replace_each_others_forecasts(step, tmp_path):
+    (out := tmp_path / "out").mkdir()
+    for name in ("llama-3.1.trace.perfscope", "llama-3.2.perfscope"):
+        (tmp_path / name).write_bytes(step.read_bytes())
+        perfscope_json("predict", tmp_path / name, "--gpu", "l4", "-o", out)
+    assert sorted(path.stem for path in out.iterdir()) == ["llama-3-1-on-l4", "llama-3-2-on-l4"]
+
+
+@pytest.mark.parametrize(("step_us", "heading"), [(5000, "From the first launch"), (100, "The whole run:")])
+def test_what_is_shorter_than_its_step_is_not_called_the_whole_run(tmp_path, step_us, heading):
+    run = run_of([kernel("gemm", 55, 300, launched=50)], calls=[call("step", "ProfilerStep#1", 0, step_us)])
+    save_run(run, path := tmp_path / "one.perfscope")
+    text = perfscope("predict", path, "--gpu", "h100").stdout
+    assert "The only step" in text and heading in text

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from perfscope.analysis.units import counted, percent, quantity
 from perfscope.models.forecast import Forecast
-from perfscope.models.forecast_parts import Comparison, SourceRun
+from perfscope.models.forecast_parts import Comparison, MovedProgram, SourceRun
 from perfscope.views.estimates import estimate_cells
 from perfscope.views.forecast.sections import Block, Column, Sections, figures_table, star_legend, totals
 from perfscope.views.layout import paragraph, table
@@ -67,7 +67,16 @@ def _times(forecasts: Sequence[Forecast], width: int) -> Block:
         "wall": ([program.wall_time_s for program in programs], "s"),
     }
     lines = figures_table(forecasts, columns, width, busy=[percent(program.busy_fraction) for program in programs])
-    return ["The whole run:", *lines] if any(program.step for program in programs) else lines
+    if not any(program.step for program in programs):
+        return lines
+    if any(map(_step_outlasts_launches, programs)):
+        return ["From the first launch to the last kernel's end, which leaves out some host work:", *lines]
+    return ["The whole run:", *lines]
+
+
+def _step_outlasts_launches(program: MovedProgram) -> bool:
+    """A step has the host's work before its first launch and after its last kernel, and the wall time does not."""
+    return bool(program.step and program.wall_time_s and program.step.time_s.value > program.wall_time_s.value)
 
 
 def _shapes_check(forecast: Forecast, top: int, width: int) -> list[Block]:
@@ -91,7 +100,7 @@ def _compared(name: str, comparison: Comparison) -> list[str]:
         name,
         quantity(comparison.measured_s, "s"),
         *estimate_cells(comparison.time_s, "s"),
-        "-" if comparison.error is None else f"{comparison.error:+.0%}",
+        "-" if comparison.error is None else f"{comparison.error:+z.0%}",
         "yes" if comparison.inside else "no",
     ]
 

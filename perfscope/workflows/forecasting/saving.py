@@ -9,7 +9,7 @@ import msgspec
 
 from perfscope.core.errors import InputError, os_reason
 from perfscope.core.gpu import Gpu
-from perfscope.core.home import new_run_path, run_reference
+from perfscope.core.home import new_run_path, run_reference, stem_of
 from perfscope.core.runfile import SUFFIX, check_writable, save_run
 from perfscope.models.forecast import Forecast
 
@@ -30,7 +30,7 @@ class Destination:
 
     @property
     def _stem(self) -> str:
-        return re.sub(r"[^\w]+", "-", self.source.absolute().name.partition(".")[0])[:40] or "run"
+        return re.sub(r"[^\w]+", "-", stem_of(self.source))[:40] or "run"
 
     def _files(self, output: Path, gpus: Sequence[Gpu]) -> Sequence[Path | None]:
         if len(gpus) > 1 and not output.is_dir():
