@@ -144,3 +144,18 @@ def test_any_forecast_says_when_the_clock_gives_way_to_the_cards_nearest():
 )
 def test_an_interval_is_shown_in_the_unit_of_its_value(value, unit, cells):
     assert estimate_cells(api.Estimate(value, value / 2, value * 2), unit) == cells
+
+
+def test_a_moved_run_prints_and_saves_as_a_loaded_one_does(tmp_path):
+    (forecast,) = api.predict(measured(), "l4").forecasts
+    moved = forecast.predicted_run
+    assert str(moved).startswith("Predicted for")
+    assert moved.kernels.time_s.sum() == pytest.approx(forecast.program.kernel_time_s.value)
+    moved.save(tmp_path / "moved.perfscope")
+    assert api.load(tmp_path / "moved.perfscope").totals["kernel_time_s"] == moved.totals["kernel_time_s"]
+
+
+def test_one_number_stands_for_both_sides_of_a_pair():
+    conv = {"op": "conv2d", "batch": 8, "in_channels": 32, "out_channels": 32, "dtype": "bf16"}
+    short, full = ({"size": 56, "kernel": 3, "padding": 1}, {"size": [56, 56], "kernel": [3, 3], "padding": [1, 1]})
+    assert api.predict([conv | short, conv | full], "h100").table.flops.tolist() == [2 * 8 * 32 * 32 * 56 * 56 * 9] * 2

@@ -165,7 +165,8 @@ def _entry(item: Any, defaults: Mapping[str, Any], folder: Path) -> Entry:
 def _op(fields: Mapping[str, Any], folder: Path) -> Op | LlmWorkload:
     if fields.get("op") == "llm":
         return LlmWorkload.from_dict(fields, folder)
-    return _checked(Op.from_dict(fields))
+    squares = {name: (fields[name],) * 2 for name in PAIRS if type(fields.get(name)) is int}
+    return _checked(Op.from_dict({**fields, **squares} if squares else fields))
 
 
 def _checked(op: Op) -> Op:

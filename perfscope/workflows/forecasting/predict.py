@@ -6,12 +6,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, cast
 
+import msgspec
+
 from perfscope.core.candidate import Candidate
 from perfscope.core.catalogue import GpuChoice
 from perfscope.core.errors import InputError
 from perfscope.core.ops import Op
 from perfscope.core.run import Run
-from perfscope.models.forecast import Prediction
+from perfscope.models.forecast import Forecast, Prediction
 from perfscope.models.forecaster import Setting
 from perfscope.surrogate.candidates import holds_python
 from perfscope.workflows.forecasting.op_list import entries_of, names_ops, read_entries
@@ -62,7 +64,19 @@ def predict(
         "warm": warm,
     }
     given = {name: value for name, value in options.items() if value}
-    return ask(question_of(what, given, calibrated=calibrated), gpu, setting, calibrated=calibrated)
+    prediction = ask(question_of(what, given, calibrated=calibrated), gpu, setting, calibrated=calibrated)
+    return msgspec.structs.replace(prediction, forecasts=list(map(_with_report, prediction.forecasts)))
+
+
+def _with_report(forecast: Forecast) -> Forecast:
+    """Its predicted run becomes one that prints, saves and has tables, as a loaded run does."""
+    if forecast.predicted_run is None:
+        return forecast
+    from perfscope.workflows.runs.results import Result
+
+    result = Result()
+    result.fill(forecast.predicted_run)
+    return msgspec.structs.replace(forecast, predicted_run=result)
 
 
 def question_of(what: object, options: Mapping[str, Any], *, calibrated: bool = True) -> Question:
