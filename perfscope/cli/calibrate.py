@@ -69,16 +69,21 @@ def calibrate(
         say(warning)
 
 
+def _operators(family: str) -> str:
+    """What users call the ops that one model forecasts."""
+    return "norm/softmax/sum" if family == "rows" else family
+
+
 def _table(calibration: dict[str, Any]) -> list[str]:
     made = f" ({calibration['created'][:10]})" if "created" in calibration else ""
     lines = [
         f"{calibration['name']}{made}: mean error on held-out measurements",
-        f"  {'operator':<13}{'shapes':>7}{'before':>9}{'after':>9}",
+        f"  {'operator':<17}{'shapes':>7}{'before':>9}{'after':>9}",
     ]
     for row in calibration["families"]:
         after = "-" if row["error_after"] is None else f"{row['error_after']:.1%}"
         note = "" if row["used"] else f"  not used: {row['reason']}"
-        lines.append(f"  {row['family']:<13}{row['shapes']:>7}{row['error_before']:>9.1%}{after:>9}{note}")
+        lines.append(f"  {_operators(row['family']):<17}{row['shapes']:>7}{row['error_before']:>9.1%}{after:>9}{note}")
     return lines
 
 
@@ -89,5 +94,5 @@ def _outcome(calibration: dict[str, Any]) -> list[str]:
         lines = [f"Stored in {calibration['path']}. Forecasts for {calibration['gpu']} use it from now on."]
     for key, text in (("replaced", "Replaced the earlier calibration of"), ("kept", "Kept the earlier calibration of")):
         if calibration[key]:
-            lines.append(f"{text} {', '.join(calibration[key])}.")
+            lines.append(f"{text} {', '.join(map(_operators, calibration[key]))}.")
     return lines

@@ -136,3 +136,9 @@ def test_forecasts_use_weights_that_were_trained_here(tmp_path):
     assert (trained.models, trained.in_use, weights_folder()) == (["copy"], True, trained.folder)
     assert any(warning.startswith("matmul keeps its weights") for warning in trained.warnings)
     assert (forecast_times(ops, find_gpu(GPU)).time_s / shipped_s).median() == pytest.approx(1.5, rel=0.1)
+
+
+def test_the_table_names_operators_and_not_their_model(tmp_path):
+    lines = [f"softmax,{8192 * n},1024,fp32,{n}e-4" for n in (1, 2, 4)]
+    (path := tmp_path / "times.csv").write_text("\n".join(["op,rows,cols,dtype,time_s", *lines]))
+    assert "\n  norm/softmax/sum " in perfscope("calibrate", path, "--gpu", GPU).stdout
