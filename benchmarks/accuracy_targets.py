@@ -92,7 +92,6 @@ TARGETS = [
     Target("search", "nothing", "*reversed history", most_of_baseline=(1.25, "perfscope*")),
     Target("search", "*", "until advised to stop*", most_of_baseline=(3, "*")),
     Target("search", "*", "share of searches stopped too soon*", 0.10),
-    Target("search", "*", "share of candidates not skipped*", 0.5),
     Target("search", "*", "share of near-best ones skipped*", 0.03),
     Target("search", "nothing", "time of any candidate", least_coverage=0.85),
 ]

@@ -44,7 +44,7 @@ _STANDING_PER_ODDNESS = 0.2
 _UNLIKELY = 0.05
 _BETTER_ONES_LEFT = 0.01
 """The expected number of clearly better candidates at which to stop. It is low because the model is overconfident."""
-_GAIN, _PATIENCE = 1.02, 1.3
+_GAIN, _PATIENCE = 1.02, 1.5
 """After a gain by this factor, a search goes on to at least this many times the measurements that it had made."""
 _EXTRA_PATIENCE, _HEAD_START = 3, 5
 """Measurements that are added, so that a gain in the first few does not end a search at once."""
