@@ -25,7 +25,7 @@ MAX_ID_CHARACTERS = 2_000
 
 _DOCS = "docs/search/rank.md"
 _MEASUREMENTS = frozenset(("time_s", "time_ms", "time_us", "energy_j", "cache", "results", "Results"))
-_PYTHON_IMPORT = re.compile(r"^(?:import|from) (?:torch|triton)\b", re.MULTILINE)
+_PYTHON_IMPORT = re.compile(r"^\ufeff?(?:import|from) (?:torch|triton)\b", re.MULTILINE)
 _FORMS = {
     "id": "id is a name of your choice",
     "params": "params is an object of numbers, flags and text",
@@ -79,6 +79,8 @@ def _checked(items: Iterable[tuple[str, Any]], source: Callable[[str], str] | No
             _check(candidate)
             if (language := candidate.language.strip().lower()) != candidate.language:
                 candidate = msgspec.structs.replace(candidate, language=language)
+            if candidate.source:
+                candidate = _without_byte_order_marks(candidate)
             if candidate.id in by_id:
                 raise InputError(f"the id {candidate.id!r:.60} is taken. Give each candidate its own.")
             if candidate.reference and reference:
@@ -90,6 +92,13 @@ def _checked(items: Iterable[tuple[str, Any]], source: Callable[[str], str] | No
         by_id[candidate.id] = candidate
         reference = candidate if candidate.reference else reference
     return list(by_id.values())
+
+
+def _without_byte_order_marks(candidate: Candidate) -> Candidate:
+    """Text that a caller read from a file can begin with one, and a compiler takes it only from a file."""
+    texts = {"source": candidate.source, "reference_source": candidate.reference_source}
+    unmarked = {name: text.removeprefix("\ufeff") for name, text in texts.items() if text}
+    return msgspec.structs.replace(candidate, **unmarked)
 
 
 def _converted(item: Any, source: Callable[[str], str] | None) -> Candidate:

@@ -1,6 +1,7 @@
 """A forecaster for Python candidates. It runs one call of each on the virtual GPU, confined."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 from perfscope.analysis.units import counted
 from perfscope.core.candidate import Candidate
 from perfscope.core.errors import UnavailableError
-from perfscope.models.calls import CallLaunch, input_layouts
+from perfscope.models.calls import CallLaunch
 from perfscope.models.forecaster import Forecaster
 from perfscope.models.kernels.counters import counters_of
 from perfscope.surrogate.forecaster import Z90, Opinions, SearchEvidence
@@ -20,9 +21,9 @@ from perfscope.surrogate.verdicts.calls import work_of_calls
 
 _MOST_LAUNCHES_NOTED = 200
 _MOST_EXAMPLES = 3
-_SEVERAL_TASKS = (
-    "The candidates take inputs of different shapes or types, and the order compares their times all the same. "
-    "If they are for different problems, go by each one's speed-up, or rank each problem's apart."
+_SEVERAL_PROBLEMS = (
+    "The candidates have different references, or inputs of different shapes, so each is judged only against those for "
+    "the same problem. The order goes by time alone: across problems, compare speed-ups."
 )
 _NO_POWER = "The GPU's specification gives no power limit (tdp_w)."
 
@@ -65,15 +66,34 @@ class PythonForecaster:
             for position, result in calls.items()
             if result.call.time_s and result.reference and result.reference.failure
         }
+        work = dict(zip(ours, work_of_calls(list(ours.values()), results, evidence.reference), strict=True))
         warnings = [
             *_warning(unread, "could not be read on the virtual GPU, and should be measured"),
             *_warning(failed_references, "got no speed-up, since the reference has no time"),
-            *([_SEVERAL_TASKS] if len({input_layouts(one.call) for one in results if one.call.time_s}) > 1 else []),
+            *([_SEVERAL_PROBLEMS] if len({one.problem for one in work.values()} - {None}) > 1 else []),
+            *_idle_params(list(ours.values())),
         ]
-        work = dict(zip(ours, work_of_calls(list(ours.values()), results, evidence.reference), strict=True))
         return Opinions(
             log_cost, spread, absolute=True, infeasible=infeasible, notes=notes, warnings=warnings, work=work
         )
+
+
+def _idle_params(candidates: Sequence[Candidate]) -> list[str]:
+    """Warns of parameters that differ among candidates of one source, which never names them."""
+    by_source: dict[str, list[Candidate]] = {}
+    for candidate in candidates:
+        by_source.setdefault(candidate.source or "", []).append(candidate)
+    idle = {
+        name
+        for source, variants in by_source.items()
+        for name in {name for variant in variants for name in variant.params}
+        if len({variant.params.get(name) for variant in variants}) > 1
+        and not re.search(rf"\b{re.escape(name)}\b", source)
+    }
+    names = ", ".join(sorted(idle)[:_MOST_EXAMPLES])
+    return (
+        [f"The source never names {names} of params, which then changes nothing. Check the spelling."] if idle else []
+    )
 
 
 def _notes(result: CandidateCall) -> dict[str, Any]:

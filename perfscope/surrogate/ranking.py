@@ -25,8 +25,8 @@ def ranking(
     unmeasured[[*panel.infeasible, *verdicts.flags]] = False
     log_costs = belief.log_costs()
     costs = np.exp(np.clip(log_costs, *LOG_COST_BOUNDS)).T.tolist()
-    p_best = policy.chance_of_best(belief, unmeasured).tolist()
-    skip = policy.skippable(belief, unmeasured, log_costs).tolist()
+    problems = verdicts.rows_by_problem()
+    p_best, skip = _chances_and_skips(belief, unmeasured, log_costs, problems)
     has_opinion = np.asarray(belief.advice.has_figure.any(0))
     superlative = "fastest" if objective == "time" else "thriftiest"
 
@@ -98,8 +98,28 @@ def ranking(
         cannot_run = ~unmeasured & ~np.isfinite(belief.log_cost)
         cannot_run[[row for row in verdicts.flags if row not in outcomes and row not in panel.infeasible]] = False
         order.sort(key=lambda row: (bool(cannot_run[row]), row in verdicts.flags, is_unread(row)))
-    leader = verdicts.first_sound(row for row in order if unmeasured[row] or np.isfinite(belief.log_cost[row]))
-    return [ranked(row, leader) for row in order]
+    contenders = [row for row in order if unmeasured[row] or np.isfinite(belief.log_cost[row])]
+    overall_leader, leaders = verdicts.first_sound(contenders), dict[int, int | None]()
+    for rivals in map(set, problems if len(problems) > 1 else ()):
+        leaders |= dict.fromkeys(rivals, verdicts.first_sound(row for row in contenders if row in rivals))
+    return [ranked(row, leaders.get(row, overall_leader)) for row in order]
+
+
+def _chances_and_skips(
+    belief: Belief, unmeasured: policy.Mask, log_costs: Floats, problems: Sequence[Sequence[int]]
+) -> tuple[list[float], list[bool]]:
+    """Each row's chance of being best, and whether to skip it. None is skipped for the speed of another problem's."""
+    p_best = policy.chance_of_best(belief, unmeasured)
+    if len(problems) <= 1:
+        return p_best.tolist(), policy.skippable(belief, unmeasured, log_costs).tolist()
+    skip = np.zeros_like(unmeasured)
+    if not len(belief.worked):  # After that, the policy holds all to the one best measurement.
+        for rows in map(list, problems):
+            rivals = np.zeros_like(unmeasured)
+            rivals[rows] = unmeasured[rows]
+            p_best[rows] = policy.chance_of_best(belief, rivals)[rows]
+            skip[rows] = policy.skippable(belief, rivals, log_costs)[rows]
+    return p_best.tolist(), skip.tolist()
 
 
 def _best_first(belief: Belief, unmeasured: policy.Mask, forecast_log_cost: Floats) -> list[int]:

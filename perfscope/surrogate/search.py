@@ -165,6 +165,8 @@ class Surrogate:
         belief = self._belief()
         if not len(belief.worked) and self._flagged():
             return False  # A flag may be a false alarm, and there is nothing better.
+        if len(self._panel.verdicts.rows_by_problem()) > 1:
+            return not self._unmeasured().any()  # The best for one problem says nothing of another's.
         return policy.finished(belief, self._unmeasured())
 
     def forecast(self, id: str) -> Estimate | None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from perfscope.analysis.units import counted, quantity
 from perfscope.core.estimate import Estimate
-from perfscope.views.estimates import estimate_cells
+from perfscope.views.estimates import count_text, estimate_cells
 from perfscope.views.layout import paragraph, table
 
 Json = Mapping[str, Any]
@@ -32,12 +32,14 @@ def _summary(row: Json) -> str:
         return f"{row['id']}: one call has no time."
     costs = [_with_interval(call[key], unit) for key, unit in (("time_s", "s"), ("energy_j", "J")) if call[key]]
     summary = f"{row['id']}: one call takes {' and '.join(costs)}."
+    if row["flags"]:
+        return f"{summary} It is probably wrong, so that is no speed-up."
     if not speedup:
         return summary
-    return (
-        f"{summary} Speed-up {speedup['value']:.3g}x ({speedup['low']:.2g} to {speedup['high']:.2g}) "
-        f"over its reference's {quantity(row['reference']['time_s']['value'], 's')}."
-    )
+    factor = count_text(speedup["value"])
+    low, high = (count_text(float(f"{speedup[end]:.2g}")) for end in ("low", "high"))
+    reference_time = quantity(row["reference"]["time_s"]["value"], "s")
+    return f"{summary} Speed-up {factor}x ({low} to {high}) over its reference's {reference_time}."
 
 
 def _with_interval(estimate: Json, unit: str) -> str:

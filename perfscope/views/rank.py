@@ -95,17 +95,20 @@ def _without_slowness(row: Json) -> str:
 
 
 def _slower(rows: Sequence[Json], width: int) -> list[str]:
-    """Why each of these rows is behind the leader."""
-    if not (behind := [row for row in rows if row["slower_because"]]):
-        return []
-    lines = paragraph("", f"Slower than {fit(behind[0]['slower_than'], 60).rstrip()}:", width)
-    for row in behind:
-        lines += paragraph(" ", f"{fit(row['id'], 30).rstrip()}: {'; '.join(row['slower_because'])}", width, 2)
+    """Why each of these rows is behind the leader for its problem."""
+    behind = [row for row in rows if row["slower_because"]]
+    lines = []
+    for leader in dict.fromkeys(row["slower_than"] for row in behind):
+        lines += paragraph("", f"Slower than {fit(leader, 60).rstrip()}:", width)
+        for row in (row for row in behind if row["slower_than"] == leader):
+            lines += paragraph(" ", f"{fit(row['id'], 30).rstrip()}: {'; '.join(row['slower_because'])}", width, 2)
     return lines
 
 
 def _evidence(ranking: Json) -> str:
     rows, weights = ranking["ranking"], ranking["weights"]
+    if all(_decision(row) == "infeasible" for row in rows):
+        return "None can run as it is. docs/search/rank.md says what a candidate must define."
     if set(weights) <= {"online"} and any(row["flags"] for row in rows) and "measured" not in map(_decision, rows):
         return "No sound candidate has a forecast. A measurement that checks the result overrules a flag."
     if set(weights) <= {"online"} and not any(row["origin"] for row in rows):

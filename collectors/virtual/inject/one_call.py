@@ -196,7 +196,8 @@ def _described(error: BaseException) -> str:
     places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
     text = str(error)
     if isinstance(error, SyntaxError):
-        text = error.msg
+        is_fence = (error.text or "").lstrip().startswith("```")
+        text = "this is a Markdown fence. Give only the code inside it" if is_fence else error.msg
         places.append((error.filename or "", error.lineno))
     elif hasattr(error, "error_message"):  # Triton's quotes a dozen lines of source, and then says what is wrong
         text = _triton_message(error)

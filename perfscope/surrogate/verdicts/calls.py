@@ -7,8 +7,8 @@ without is to write all of the output, and to read all of the input on which tha
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import pandas as pd
@@ -31,6 +31,7 @@ from perfscope.surrogate.verdicts.work import (
     Step,
     is_countable,
     only_scales,
+    only_share,
 )
 
 _SELECTS = re.compile(
@@ -62,8 +63,18 @@ def work_of_calls(
         own_reference = _Call(result.reference) if result.reference else None
         theirs = typical.get(call.input_shapes) if result.has_only_peers else own_reference
         can_judge = theirs is not None and theirs is not call and theirs.can_judge(call)
-        work.append(_work(call, theirs if can_judge else None, op_of(candidate, reference)))
+        counted_work = _work(call, theirs if can_judge else None, op_of(candidate, reference))
+        work.append(replace(counted_work, problem=_problem(candidate, reference, call)))
     return work
+
+
+def _problem(candidate: Candidate, reference: Candidate, call: "_Call") -> Hashable:
+    """The text of the reference that was named for it, or with none the shapes of its inputs."""
+    if candidate.reference_source is None and reference.reference:
+        return reference.source
+    if candidate.reference_source not in (None, candidate.source):
+        return candidate.reference_source
+    return call.input_shapes or None
 
 
 def _typical(peers: Sequence["_Call"]) -> dict[Shapes, "_Call"]:
@@ -217,7 +228,7 @@ def _unwritten(call: _Call) -> Iterator[Flag]:
     for view in call.outputs:
         written = call.coverage.by_all[view.buffer].written
         if call.role(view.buffer) == "other" and written < NEARLY_ALL * bytes_of(view):
-            how_much = f"only {percent(written / bytes_of(view))}" if written else "none"
+            how_much = only_share(written / bytes_of(view))
             output = _name_of(view, call.outputs, "output")
             yield Flag("unwritten output", f"it writes {how_much} of {output}, of shape {list(view.shape)}")
     for use in call.forecast.tensors.uses:
@@ -227,10 +238,8 @@ def _unwritten(call: _Call) -> Iterator[Flag]:
             traffic = call.coverage.by_all[view.buffer]
             is_intermediate = call.role(view.buffer) == "other" and view.buffer in call.coverage.by_kernels
             if is_intermediate and 0 < traffic.written < ABOUT_HALF * min(bytes_of(view), traffic.read):
-                share = percent(traffic.written / bytes_of(view))
-                yield Flag(
-                    "unwritten output", f"it writes only {share} of a tensor that {one_line(use.name)} then reads"
-                )
+                share = only_share(traffic.written / bytes_of(view))
+                yield Flag("unwritten output", f"it writes {share} of a tensor that {one_line(use.name)} then reads")
                 return
 
 
@@ -244,7 +253,7 @@ def _partly_covered(ours: _Call, theirs: _Call | None) -> Iterator[Flag]:
         written = [one.written / one.given for one in given if one.written and one.given]
         read = [one.read / one.given for one in given if one.read and one.given]
         if written and read and max(written) < least and min(read) < least and not _walks_diagonal(ours, buffers):
-            shares = f"writes only {percent(max(written))} of its result, and reads {percent(min(read))} of an operand"
+            shares = f"writes {only_share(max(written))} of its result, and reads {percent(min(read))} of an operand"
             yield Flag("too little work", f"{name} {shares}")
 
 
@@ -300,7 +309,7 @@ def _unread_inputs(ours: _Call, theirs: _Call) -> Iterator[Flag]:
         if may_replace_mask and (_is_square(view) or not share):
             continue
         if share < (_UNDER_A_TRIANGLE if _is_square(view) else ABOUT_HALF):
-            how_much = f"only {percent(share)}" if share else "none"
+            how_much = only_share(share)
             name = _name_of(view, ours.inputs, "input")
             yield Flag("too little work", f"it reads {how_much} of {name}, and its reference all of it")
 

@@ -10,7 +10,16 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 import numpy as np
 
 from perfscope.analysis.units import percent, quantity
-from perfscope.surrogate.verdicts.work import ABOUT_HALF, FAR_LESS, FEWEST_FLOPS, NEARLY_ALL, Extent, Flag, only_scales
+from perfscope.surrogate.verdicts.work import (
+    ABOUT_HALF,
+    FAR_LESS,
+    FEWEST_FLOPS,
+    NEARLY_ALL,
+    Extent,
+    Flag,
+    only_scales,
+    only_share,
+)
 
 
 def flags_among(extents: Mapping[int, Extent]) -> dict[int, list[Flag]]:
@@ -54,7 +63,7 @@ def _unwritten(extent: Extent, usual: Extent) -> Iterator[Flag]:
         falls_behind = share < NEARLY_ALL * fullest and (fullest >= NEARLY_ALL or _is_short(extent, usual))
         all_fall_short = 0 < share < FAR_LESS and reads_little and not usual.is_reference
         if falls_behind or all_fall_short:
-            how_much = f"only {percent(share)}" if share else "none"
+            how_much = only_share(share)
             yield Flag("unwritten output", f"it writes {how_much} of its output, argument {position + 1}")
 
 

@@ -1,6 +1,6 @@
 """The counted work of a search's candidates, and the flags that stand against them."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -41,6 +41,14 @@ class Verdicts:
         """The first of these that can serve as the leader: it has counts and no flag."""
         return next((row for row in rows if row in self.work and self.work[row].steps and row not in self.flags), None)
 
+    def rows_by_problem(self) -> list[list[int]]:
+        """The rows of each problem that is known. Most searches have one, or none."""
+        rows: dict[Hashable, list[int]] = {}
+        for row, one in self.work.items():
+            if one.problem is not None:
+                rows.setdefault(one.problem, []).append(row)
+        return list(rows.values())
+
     def cheapest_first(self, objective: Objective) -> list[int]:
         """By the counts alone."""
         costs = {row: cost.value for row, one in self.work.items() if (cost := one.cost(objective))}
@@ -48,6 +56,8 @@ class Verdicts:
 
     def slower_because(self, row: int, leader: int | None, objective: Objective) -> list[str]:
         if leader is None or row in self.flags or row not in self.work:
+            return []
+        if len({self.work[row].problem, self.work[leader].problem} - {None}) > 1:
             return []
         from perfscope.surrogate.verdicts.reasons import slower_because  # A search of parameters loads no models.
 

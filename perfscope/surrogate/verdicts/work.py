@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
+from perfscope.analysis.units import percent
 from perfscope.core.candidate import Objective
 from perfscope.core.estimate import Estimate
 
@@ -70,9 +71,19 @@ class CandidateWork:
     flags: Sequence[Flag] = ()
     """Those that need no other candidate to be seen."""
     extent: Extent | None = None
+    problem: Hashable = None
+    """Candidates that differ in it are no rivals. ``None`` if it is not known."""
 
     def cost(self, objective: Objective) -> Estimate | None:
         return self.time_s if objective == "time" else self.energy_j
+
+
+def only_share(share: float) -> str:
+    """A share that falls short, as in "it writes only 12% of its output"."""
+    if not share:
+        return "none"
+    words = percent(share)
+    return f"under {words[1:]}" if words.startswith("<") else f"only {words}"
 
 
 def only_scales(flops: float, written_bytes: float) -> bool:

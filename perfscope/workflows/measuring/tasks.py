@@ -1,5 +1,6 @@
 """What ``perfscope measure`` is given: files and folders, as pairs of a candidate and its reference."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +11,8 @@ from perfscope.core.candidate import Candidate
 from perfscope.core.errors import InputError
 from perfscope.core.text import read_text
 from perfscope.surrogate.candidates import MAX_SOURCE_BYTES, read_candidates
+
+_KERNELBENCH_ATTEMPT = re.compile(r"level_(?P<level>\d+)_problem_(?P<problem>\d+)_sample_")
 
 
 class Task(NamedTuple):
@@ -29,9 +32,7 @@ def read_tasks(paths: Sequence[Path], reference: Path | None) -> list[Task]:
     names = [file.name for file in files]
     tasks: list[Task] = []
     for file in files:
-        against = reference / file.with_suffix(".py").name if reference and reference.is_dir() else reference
-        if against and against != reference and not against.exists():
-            raise InputError(f"{file} has no reference: there is no {against}. Add it, or give --reference one file.")
+        against = _reference_in(reference, file) if reference and reference.is_dir() else reference
         theirs = _python(against, str(against)) if against else None
         folders = tuple(dict.fromkeys(str(path.absolute().parent) for path in (file, against) if path))
         if file.suffix.lower() == ".py":
@@ -43,6 +44,24 @@ def read_tasks(paths: Sequence[Path], reference: Path | None) -> list[Task]:
             theirs = theirs or next((each for each in listed if each.reference), listed[0])
             tasks += [Task(ours, theirs, folders, ours is theirs and len(listed) > 1) for ours in listed]
     return tasks
+
+
+def _reference_in(folder: Path, file: Path) -> Path:
+    """The file of the same name, or else the problem that KernelBench's name for an attempt stands for."""
+    namesake = folder / file.with_suffix(".py").name
+    if namesake.exists():
+        return namesake
+    if attempt := _KERNELBENCH_ATTEMPT.match(file.name):
+        level = f"level{attempt['level']}"
+        problems = folder if folder.resolve().name == level else folder / level
+        matches = list(problems.glob(f"{attempt['problem']}_*.py"))
+        if len(matches) == 1:
+            return matches[0]
+        raise InputError(
+            f"{file} has no reference: there is no {namesake}, and no single {level}/{attempt['problem']}_*.py. "
+            "Give --reference the folder that holds KernelBench's levels, or one file."
+        )
+    raise InputError(f"{file} has no reference: there is no {namesake}. Add it, or give --reference one file.")
 
 
 def _files(path: Path) -> list[Path]:
