@@ -27,6 +27,7 @@ from perfscope.cli import (
     predict_forms,
     predict_kernel,
     predict_llm,
+    predict_python,
     predict_run,
     profile,
     rank,
@@ -56,6 +57,7 @@ app.command(predict_forms.OPS, cls=predict.PredictCommand)(predict.predict)
 app.command(predict_forms.LLM, hidden=True)(predict_llm.predict_llm)
 app.command(predict_forms.RUN, hidden=True)(predict_run.predict_run)
 app.command(predict_forms.KERNEL, hidden=True)(predict_kernel.predict_kernel)
+app.command(predict_forms.PYTHON, hidden=True)(predict_python.predict_python)
 app.command("choose")(choose.choose)
 app.command("rank")(rank.rank)
 app.command("measure")(measure.measure)

@@ -56,6 +56,7 @@ def predict(
     perfscope predict RUN --gpu a100,b200      (add --help for its options)
     perfscope predict llm MODEL --gpu h100     (the same)
     perfscope predict kernel FILE.cu ...       (the same)
+    perfscope predict FILE.py --gpu h100       (the same)
     """
     from perfscope.models.forecaster import Setting
     from perfscope.workflows.forecasting.op_list import entries_of_arguments

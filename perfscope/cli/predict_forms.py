@@ -1,14 +1,15 @@
-"""``perfscope predict`` is four commands, each with its own options. The first positional argument picks one."""
+"""``perfscope predict`` is five commands, each with its own options. The first positional argument picks one."""
 
 import re
 from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import Any
 
 from typer.core import TyperGroup
 
 from perfscope.core.errors import InputError
 
-OPS, LLM, RUN, KERNEL = "predict", "predict llm", "predict RUN", "predict kernel"
+OPS, LLM, RUN, KERNEL, PYTHON = "predict", "predict llm", "predict RUN", "predict kernel", "predict FILE.py"
 _NEGATIVE = re.compile(r"-\d[\d.e]*")
 _SIZE = re.compile(r"[\d.][\d.,_e+-]*[kmgtb]*|\w+=.*|nan|inf\w*", re.IGNORECASE)
 
@@ -17,7 +18,7 @@ class RoutingGroup(TyperGroup):
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         if args[0] != OPS:
             return super().resolve_command(ctx, args)
-        forms = [command for name, command in self.commands.items() if name in (OPS, LLM, RUN, KERNEL)]
+        forms = [command for name, command in self.commands.items() if name in (OPS, LLM, RUN, KERNEL, PYTHON)]
         parameters = [parameter for form in forms for parameter in form.params]
         valued = {name for one in parameters if not getattr(one, "is_flag", True) for name in one.opts}
         form, rest = _form(args[1:], valued)
@@ -32,8 +33,13 @@ def _form(args: list[str], valued: Collection[str]) -> tuple[str, list[str]]:
         return LLM, args[: places[0]] + args[places[0] + 1 :]
     if places and args[places[0]] == "kernel" and _names_source(args, [args[place] for place in places[1:]]):
         return KERNEL, args[: places[0]] + args[places[0] + 1 :]
+    if len(places) > 1 and all(args[place].lower().endswith(".py") for place in places):
+        raise InputError(f"predict takes one Python file, not {len(places)}. To compare them, use perfscope rank.")
     if len(places) != 1:
         return OPS, args
+    path = Path(args[places[0]])
+    if path.suffix.lower() == ".py" and ({"-h", "--help"} & set(args) or path.is_file()):
+        return PYTHON, args
     from perfscope.workflows.forecasting.op_list import names_ops
 
     return OPS if names_ops(args[places[0]]) else RUN, args

@@ -4,12 +4,15 @@ import json
 
 import pytest
 from fastapi.testclient import TestClient
+from typer.testing import CliRunner
 
 import perfscope
+from perfscope.cli.main import app
 from perfscope.collectors.virtual.calls import runner
 from perfscope.collectors.virtual.calls.request import files_named
 from perfscope.core.candidate import Candidate
 from perfscope.core.catalogue import find_gpu
+from perfscope.core.errors import InputError
 from perfscope.dashboard.pages.ranking import candidate_panel
 from perfscope.models.forecaster import Forecaster
 from perfscope.server.app import create_app
@@ -98,6 +101,62 @@ def test_candidates_for_inputs_of_other_shapes_get_no_speed_up_and_a_note():
     ranking = rank([python("a", DOUBLE), python("b", DOUBLE.replace("24", "20"))], "a100", run_python=True)
     assert [row.notes["speedup"] for row in ranking.rows] == [None, None]
     assert any("different shapes" in warning for warning in ranking.warnings)
+
+
+def test_attempts_at_several_kernelbench_problems_are_each_held_to_their_own(tmp_path):
+    problems = tmp_path / "problems" / "level1"
+    problems.mkdir(parents=True)
+    (problems / "1_Double.py").write_text(DOUBLE.replace("candidate", "reference"))
+    (problems / "12_Sines.py").write_text(DOUBLE.replace("candidate", "reference").replace("2 * x", "x" + ".sin()" * 5))
+    bodies = {(1, 0): "2 * x", (12, 0): "x" + ".sin()" * 5, (12, 1): "x" + ".sin()" * 25}
+    ids = [f"level_1_problem_{problem}_sample_{sample}_kernel.py" for problem, sample in bodies]
+    for id, body in zip(ids, bodies.values(), strict=True):
+        (tmp_path / id).write_text(f"def candidate(x): return {body}")
+
+    rows = rank_files([tmp_path], "a100", reference=problems.parent).rows
+    assert [(row.id, row.decision, row.slower_than) for row in rows] == [
+        (ids[0], "measure", None),
+        (ids[1], "measure", None),
+        (ids[2], "skip", ids[1]),
+    ]
+    assert [row.p_best for row in rows] == pytest.approx([1, 1, 0], abs=0.01)
+    assert [row.notes["speedup"]["value"] for row in rows] == pytest.approx([1, 1, 0.2], rel=0.05)
+
+    (tmp_path / ids[0]).rename(tmp_path / "level_2_problem_1_sample_0_kernel.py")
+    with pytest.raises(InputError, match="no single level2/1_"):
+        rank_files([tmp_path], "a100", reference=problems)
+
+
+def test_text_with_a_byte_order_mark_runs_and_a_markdown_fence_is_named():
+    marked = {"id": "marked", "source": "\ufeff" + DOUBLE.lstrip().replace("\n", "\r\n")}
+    rows = ranked(marked, python("fenced", f"```python{DOUBLE}```"))
+    assert names(rows["marked"]) == ["aten::mul"]
+    assert "Markdown fence" in rows["fenced"]["reason"]
+
+
+def test_a_parameter_that_the_source_never_names_is_pointed_out():
+    source = DOUBLE.replace("2 * x", "FACTOR * x")
+    variants = [python(str(n), source, params={"FACTOR": n, "BLOK": n, "variant": "plain"}) for n in (2, 3)]
+    (warning,) = rank(variants, "a100", run_python=True).warnings
+    assert "never names BLOK of" in warning
+
+
+def test_the_command_forecasts_a_file_and_a_flagged_one_shows_no_speed_up(tmp_path):
+    problem, sound, empty = (tmp_path / f"{name}.py" for name in ("problem", "sound", "empty"))
+    problem.write_text(PROBLEM)
+    sound.write_text(ATTEMPT)
+    empty.write_text(ATTEMPT.replace("self.linear(x).relu_()", "x[:8].relu()"))
+
+    def predicted(file, *options):
+        words = ["predict", str(file), "--reference", str(problem), "--gpu", "a100", *options]
+        return CliRunner().invoke(app, words, catch_exceptions=False).stdout
+
+    (forecast,) = json.loads(predicted(sound, "--json"))["forecasts"]
+    assert [op["name"] for op in forecast["ops"]] == ["aten::addmm", "aten::relu_"]
+    text = predicted(empty)
+    assert "aten::relu" in text and "Probably wrong: it returns the shape [8, 4096]" in text
+    text = terminal_ranking(rank_files([empty], "a100", reference=problem).to_json())
+    assert "one call takes" in text and "Speed-up" not in text
 
 
 def test_a_call_that_outgrows_the_gpu_is_infeasible():

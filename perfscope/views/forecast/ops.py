@@ -25,7 +25,7 @@ def sections(forecasts: Sequence[Forecast], top: int, width: int) -> Sections:
         subject=_subject(forecasts[0]),
         figures=[figures_table(forecasts, totals(forecasts), width) + star_legend(forecasts)],
         details=[
-            *(_breakdown(forecast, top, width) for forecast in forecasts),
+            *(breakdown(forecast, top, width) for forecast in forecasts if len(forecast.ops) > 1),
             [line for forecast in forecasts for line in _least_energy(forecast, width)],
             *(_explanation(op, gpu, width) for gpu, op in explained),
         ],
@@ -77,9 +77,9 @@ def _present(forecast: Forecast, column: str) -> list[Any]:
     return forecast.ops[column].dropna().tolist() if column in forecast.ops else []
 
 
-def _breakdown(forecast: Forecast, top: int, width: int) -> Block:
+def breakdown(forecast: Forecast, top: int, width: int) -> Block:
     """The ops that take the most time in all."""
-    if len(forecast.ops) == 1 or forecast.time_s is None:
+    if forecast.time_s is None:
         return []
     shares = (forecast.ops.time_s * forecast.ops["count"]).dropna() / (forecast.time_s.value or 1.0)
     shares = shares.sort_values(ascending=False, kind="stable")

@@ -6,19 +6,23 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from msgspec.structs import replace
 
 from perfscope.core.candidate import Candidate
 from perfscope.core.errors import InputError
 from perfscope.core.estimate import Estimate
-from perfscope.core.text import read_text
-from perfscope.models.calls import CallForecast, CallLaunch, forecast_calls
+from perfscope.models.calls import CallForecast, CallLaunch
 from perfscope.models.forecast import ESTIMATE_COLUMNS, Forecast, estimate_columns
 from perfscope.models.forecaster import AS_SHIPPED, Forecaster
-from perfscope.surrogate.candidates import MAX_SOURCE_BYTES, candidates_of
-from perfscope.surrogate.python_calls import requests_of
+from perfscope.surrogate.candidates import candidates_of
+from perfscope.surrogate.python_calls import candidate_calls
+from perfscope.surrogate.verdicts.calls import work_of_calls
+from perfscope.surrogate.verdicts.work import Flag
 from perfscope.workflows.forecasting.question import Question
+from perfscope.workflows.measuring.tasks import read_tasks
 
-_COLUMNS = ["name", "kind", "count", *(name for names in ESTIMATE_COLUMNS for name in names), "extrapolated"]
+_ESTIMATES = [name for names in ESTIMATE_COLUMNS for name in names]
+_COLUMNS = ["name", "kind", "count", *_ESTIMATES, "extrapolated", "bound"]
 
 
 @dataclass(frozen=True)
@@ -34,19 +38,23 @@ class CallQuestion(Question):
         return CallQuestion(candidates_of([what if isinstance(what, Candidate) else {"id": "call", **what}])[0])
 
     @staticmethod
-    def of_file(path: Path) -> "CallQuestion":
-        source = read_text(path, "Python file", MAX_SOURCE_BYTES)
-        return CallQuestion(Candidate(id=path.name, source=source, language="python"), [path.absolute().parent])
+    def of_file(path: Path, reference: Path | None = None) -> "CallQuestion":
+        """``reference`` gives the inputs, as for a ranking."""
+        (task,) = read_tasks([path], reference)
+        candidate = replace(task.candidate, reference_source=task.reference.source if reference else None)
+        return CallQuestion(candidate, list(map(Path, task.folders)))
 
     def forecasts(self, cards: Sequence[Forecaster]) -> Iterator[Forecast]:
         if cards[0].setting != AS_SHIPPED:
             raise InputError("A Python candidate is forecast at the GPU's own clock and power limit. Leave those out.")
-        request, _ = requests_of(self.candidate, self.candidate, self.folders)
+        candidate = self.candidate
         for card in cards:
-            yield _forecast(card, forecast_calls([request], card)[0])
+            (result,) = candidate_calls([candidate], candidate, card, {candidate.id: self.folders})
+            (work,) = work_of_calls([candidate], [result], candidate)
+            yield _forecast(card, result.call, work.flags)
 
 
-def _forecast(card: Forecaster, call: CallForecast) -> Forecast:
+def _forecast(card: Forecaster, call: CallForecast, flags: Sequence[Flag]) -> Forecast:
     reason = call.failure and call.failure.sentence
     rows = [_row(launch, call) for launch in call.launches]
     return Forecast.on(
@@ -58,7 +66,7 @@ def _forecast(card: Forecaster, call: CallForecast) -> Forecast:
         infeasible=reason if call.failure and call.failure.is_certain else None,
         why_missing=dict.fromkeys(("time_s", "power_w", "energy_j"), reason) if reason else None,
         predicted_run=None if reason else call.run,
-        cautions=list(call.doubts),
+        cautions=[*(f"Probably wrong: {flag.reason}." for flag in flags), *call.doubts],
         ops=pd.DataFrame(rows, columns=_COLUMNS),
     )
 
@@ -74,6 +82,7 @@ def _row(launch: CallLaunch, call: CallForecast) -> dict[str, Any]:
         "count": count,
         **estimate_columns(time_s, _power(energy_j, time_s), energy_j),
         "extrapolated": bool(call.run.forecasts.extrapolated.iloc[launch.rows[0]]),
+        "bound": launch.kernel and launch.kernel.forecast.timing.bound,
     }
 
 
