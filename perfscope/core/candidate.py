@@ -44,7 +44,7 @@ class Candidate(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     reference: bool = False
     """Speed-ups refer to this candidate. By default they refer to the first."""
     reference_source: str | None = None
-    """For a Python candidate, the Python file that gives its inputs and its reference, in place of any other."""
+    """The Python file that gives its inputs and its reference, in place of any other."""
 
     @property
     def is_python(self) -> bool:

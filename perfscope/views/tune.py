@@ -53,7 +53,7 @@ def _best(best: Json, tuning: Json) -> list[tuple[str, str]]:
     if params:
         names.append(" ".join(params))
     gain = tuning.get("speedup")
-    speedup = f" That is {gain:.3g} times the speed of the candidate {tuning['reference']}." if gain else ""
+    speedup = f" That is {gain:.3g} times the speed of {tuning['reference']}." if gain else ""
     return [("Best", ": ".join(names)), ("", f"{' and '.join(costs)} on {tuning['gpu']}, {how}.{speedup}")]
 
 

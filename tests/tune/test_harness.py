@@ -5,6 +5,7 @@ import pytest
 
 from perfscope.core.errors import InputError
 from perfscope.views.tune import terminal_tuning
+from perfscope.workflows.searching.attempts import read_attempts
 from tests.capture.programs import wait_for
 from tests.harness.conftest import machine, one_thread
 from tests.harness.support import kernel_fields
@@ -46,12 +47,31 @@ def test_after_kill_9_only_the_unfinished_candidate_is_run_again(tmp_path):
 
 
 def test_a_folder_is_tuned_against_a_named_reference(tmp_path):
-    problem = "import torch\ndef reference(x): return x + x\ndef get_inputs(): return [torch.randn(64)]"
+    problem = "import torch\ndef get_inputs(): return [torch.randn(1 << 16)]\n"
+    problem += "def reference(x): return sum([x] * 64) / 32"
     (tmp_path / "problem.py").write_text(problem)
     (tmp_path / "a_wrong.py").write_text("def candidate(x): return 3 * x")
     (tmp_path / "b_right.py").write_text("def candidate(x): return 2 * x")
     result = run_json("tune", tmp_path, "--reference", tmp_path / "problem.py", *ON_CPU)
     assert (result["best"]["id"], result["failed"]) == ("b_right.py", 1)
+    assert result["reference"] == str(tmp_path / "problem.py")
+    assert result["speedup"] > 1, "one operator against 65"
+
+
+def test_candidates_for_different_problems_are_not_tuned_together(tmp_path):
+    for folder in ("attempts", "problems"):
+        (tmp_path / folder).mkdir()
+        for name in "ab":
+            (tmp_path / folder / f"{name}.py").write_text(f"{name} = 1")
+    with pytest.raises(InputError, match="the best for one problem"):
+        run("tune", tmp_path / "attempts", "--reference", tmp_path / "problems", *ON_CPU)
+
+
+def test_cuda_candidates_are_checked_against_a_named_reference_too(tmp_path):
+    (tmp_path / "problem.py").write_text("def reference(x): return x")
+    listed = write_lines(tmp_path / "axpy.jsonl", [kernel_fields("axpy")])
+    (candidate,) = read_attempts([listed], tmp_path / "problem.py").candidates
+    assert candidate.reference_source == "def reference(x): return x"
 
 
 def test_cuda_candidates_on_a_stand_in_gpu(machine, tmp_path):

@@ -34,7 +34,5 @@ def read_attempts(paths: Sequence[Path], reference: Path | None = None) -> Attem
 def _with_reference(task: Task, *, is_named: bool) -> Candidate:
     """A candidate of a list keeps the list's reference, unless one is named. A file alone holds its own."""
     candidate = task.candidate
-    if not candidate.is_python:
-        return candidate
-    is_own_reference = task.reference.id == candidate.id and task.reference != candidate
+    is_own_reference = candidate.is_python and task.reference.id == candidate.id and task.reference != candidate
     return replace(candidate, reference_source=task.reference.source) if is_named or is_own_reference else candidate

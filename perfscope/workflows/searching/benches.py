@@ -24,6 +24,8 @@ from perfscope.workflows.searching.fleet import WorkerGpu, open_fleet
 class Reading(NamedTuple):
     outcome: Outcome
     warnings: Sequence[str] = ()
+    speedup: float | None = None
+    """Over the reference that was timed beside it."""
 
 
 Job = Callable[[], Reading]

@@ -13,7 +13,7 @@ from perfscope.surrogate.built_in import built_in_forecasters
 from perfscope.surrogate.history.table import same_gpu
 from perfscope.workflows.measuring.measure import Options, check_measurable, find_target, identify, measure_candidate
 from perfscope.workflows.searching.attempts import read_attempts
-from perfscope.workflows.searching.benches import Bench, Json, Reading, card_named, open_pool
+from perfscope.workflows.searching.benches import Bench, Job, Json, Reading, card_named, open_pool
 
 
 @contextmanager
@@ -29,7 +29,25 @@ def harness_bench(
         raise InputError("A CPU's energy is not measured. Leave out --objective energy, or --device cpu.")
     located = msgspec.structs.replace(options, folders=tuple(map(str, folders)))
 
+    if reference_path and len({candidate.reference_source for candidate in candidates}) > 1:
+        raise InputError(
+            f"The references in {reference_path} differ, and tune finds the best for one problem. "
+            "Tune each problem's candidates apart, or use perfscope measure."
+        )
+
+    def job(candidate: Candidate) -> Job:
+        return partial(_measured, candidate, reference, located)
+
     def appraise(status: Json) -> Json:
+        best = next((one for one in candidates if status["best"] and one.id == status["best"]["id"]), None)
+        if best and best.reference_source is not None:
+            # The search keeps no time of a reference that is not a candidate, so the two are timed side by side again.
+            pool.start(best.id, job(best))
+            reading = pool.finished()[best.id]
+            return {
+                "reference": str(reference_path or f"the reference of {best.id}"),
+                "speedup": reading and reading.speedup,
+            }
         before = next((row["time_s"] for row in status["trace"] if row["id"] == reference.id), None)
         return {"reference": reference.id, "speedup": before and before / status["best"]["time_s"]}
 
@@ -41,10 +59,10 @@ def harness_bench(
             candidates=candidates,
             gpu=(cluster is None and find_target(options.device).gpu) or card_named(pool.model),
             pool=pool,
-            job=lambda candidate: partial(_measured, candidate, reference, located),
+            job=job,
             settings=(options, *located.folders),
             appraise=appraise,
-            reference=reference,
+            reference=reference if reference.reference_source is None else None,
             forecasters=built_in_forecasters(candidates, folders, run_python=True, own_folders=own_folders),
         )
 
@@ -56,4 +74,5 @@ def _measured(candidate: Candidate, reference: Candidate, options: Options) -> R
         return Reading(msgspec.structs.replace(measurement.outcome, failed=why), measurement.warnings)
     if options.energy and measurement.energy_j is None:
         raise InputError(f"There is no energy to minimise: {measurement.missing['energy_j']}. Tune for time.")
-    return Reading(measurement.outcome, measurement.warnings)
+    speedup = measurement.speedup.value if measurement.speedup else None
+    return Reading(measurement.outcome, measurement.warnings, speedup)

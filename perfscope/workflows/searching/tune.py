@@ -106,7 +106,7 @@ def _run(search: Search, bench: Bench, plan: TuningPlan, watcher: Watcher) -> tu
         if not pool.busy:
             break
         for id, reading in pool.finished().items():
-            outcome, noted = reading or _CRASH
+            outcome, noted, _ = reading or _CRASH
             if not outcome.failed and outcome.cost(plan.objective) is None:
                 outcome = Outcome(failed=f"no {plan.objective} reading")
             search.tell(id, outcome.time_s, energy_j=outcome.energy_j, failed=outcome.failed)
