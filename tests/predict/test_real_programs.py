@@ -37,7 +37,7 @@ def test_every_trace_is_kept_whole_and_is_on_one_side_of_the_split():
 
 @pytest.mark.parametrize("mode", networks.MODES)
 def test_every_network_has_one_measurement_and_one_side(mode):
-    assert len(networks.measured_batches(NETWORKS["sealed"] + NETWORKS["development"], mode)) == 28 + 58
+    assert len(networks.measured_batches(NETWORKS["sealed"] + NETWORKS["development"], mode)) == 26 + 28 + 58
 
 
 def test_a_stored_timm_without_the_batches_still_opens_and_is_fetched_again():

@@ -8,6 +8,7 @@ import pandas as pd
 
 from perfscope.datasets import gpu_of, load_table
 from perfscope.models.evaluation.real.recordings import recorded_batches
+from perfscope.models.evaluation.real.split import ONCE_SEALED_NETWORKS
 from perfscope.models.evaluation.real.timm_program import BOUNDARY, FAILURE
 from perfscope.models.evaluation.real.totals import ShapesForecast
 from perfscope.models.forecaster import Forecaster
@@ -33,7 +34,18 @@ def measured_batches(names: Collection[str], mode: str) -> pd.DataFrame:
 
 def forecast_networks(names: Collection[str], mode: str) -> NetworkResults:
     """The first call for these networks records them, which takes a second or two for each."""
-    batches, gpu = measured_batches(names, mode), gpu_of(GPU)
+    batches = measured_batches(names, mode)
+    # The once sealed networks are also forecast by themselves, so they have a recording of their own.
+    groups = batches.groupby(batches.model.isin(ONCE_SEALED_NETWORKS))
+    parts = [_forecast_recording(group.reset_index(drop=True), mode) for _, group in groups]
+    return NetworkResults(
+        totals=pd.concat(part.totals for part in parts).sort_values("model", ignore_index=True),
+        operators=pd.concat((part.operators for part in parts), ignore_index=True),
+    )
+
+
+def _forecast_recording(batches: pd.DataFrame, mode: str) -> NetworkResults:
+    gpu = gpu_of(GPU)
     run = recorded_batches(batches[["model", "image_size", "batch"]].to_numpy().tolist(), mode, gpu)
     forecast = ShapesForecast.of(run, Forecaster(gpu))
     boundaries = np.flatnonzero(run.activities.name == BOUNDARY).reshape(len(batches), 2)
