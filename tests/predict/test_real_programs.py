@@ -19,7 +19,16 @@ from tests.measurements import MEASUREMENTS
 pytestmark = pytest.mark.usefixtures("measurements")
 
 STAND_IN_TIMM = """
+import sys
 import torch
+
+sys.modules["timm.layers"] = sys.modules["timm.utils"] = sys.modules[__name__]
+
+def set_fast_norm():
+    pass
+
+def reparameterize_model(network, inplace):
+    return network
 
 def create_model(name):
     channels = 3 if name == "resnet18" else 4  # the images have three, so any other network fails

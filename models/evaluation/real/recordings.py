@@ -40,7 +40,8 @@ def recorded_batches(networks: list[tuple[str, int, int]], mode: str, gpu: Gpu) 
             f"timm's networks cannot be recorded here. Run: {sys.executable} -m pip install {missing}"
         )
     command = [sys.executable, timm_program.__file__, mode, json.dumps(networks)]
-    settings = json.dumps([__version__, *map(_version, _PACKAGES), gpu.id, networks])
+    source = Path(timm_program.__file__).read_text(encoding="utf-8")
+    settings = json.dumps([__version__, *map(_version, _PACKAGES), source, gpu.id, networks])
     folder = home_folder() / "recordings" / f"timm-{mode}-{hashlib.sha256(settings.encode()).hexdigest()[:16]}"
     if not folder.is_dir():
         _record(CommandLine(command, dict(os.environ)), gpu, folder)

@@ -16,17 +16,23 @@ FAILURE = "aten::lcm_"
 
 
 def run_batches(mode: str, networks: list[tuple[str, int, int]]) -> None:
-    """Without gradients, under float16 autocast, and in the NCHW layout."""
+    """Without gradients, under float16 autocast, in the NCHW layout, and with ``--reparam`` and ``--fast-norm``.
+
+    The published tables do not state those two options of timm's benchmark. Their counts of parameters are those of
+    reparameterised networks, and some of their times are too short for the bytes that norms in float32 would move.
+    """
     torch = import_module("torch")
     if not torch._C._has_cuda:
         # Beside a CPU build of PyTorch, torchvision cannot load the library that defines these, yet it refers to them.
         for name in ("nms", "qnms"):
             torch.library.define(f"torchvision::{name}", "(Tensor dets, Tensor scores, float iou_threshold) -> Tensor")
     timm = import_module("timm")
+    import_module("timm.layers").set_fast_norm()
+    reparameterize = import_module("timm.utils").reparameterize_model
 
     marker = torch.empty(1, dtype=torch.uint8, device="cuda")
     for name, image_size, batch in networks:
-        network = timm.create_model(name).cuda().eval()
+        network = reparameterize(timm.create_model(name).eval(), inplace=True).cuda()
         if mode == "compiled":
             network = torch.compile(network)
         images = torch.empty(batch, 3, image_size, image_size, device="cuda")
