@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from perfscope.analysis.launches import error_kinds
+from perfscope.analysis.forecast_sums import summing_columns
 from perfscope.analysis.units import quantity
 from perfscope.collectors.virtual.calls.record import CallFailure, CallRecord, CallTensors, damaged, one_line
 from perfscope.collectors.virtual.calls.request import CallRequest
@@ -21,8 +21,8 @@ from perfscope.core.errors import PerfscopeError
 from perfscope.core.estimate import Estimate
 from perfscope.core.home import home_folder
 from perfscope.core.run import Run
-from perfscope.core.sums import sum_estimates
-from perfscope.models.forecaster import ENERGY, TIME, Forecaster
+from perfscope.core.sums import sum_estimates, total_energy
+from perfscope.models.forecaster import TIME, Forecaster
 from perfscope.models.kernels.counters import doubts_of
 from perfscope.models.kernels.recorded import TimedKernel, best_choices, with_work
 from perfscope.models.run_forecast import forecast_run
@@ -109,7 +109,7 @@ def _timed(record: CallRecord, card: Forecaster) -> CallForecast:
         return CallForecast(failure=nothing, run=recording, tensors=record.tensors)
     timed, refused = best_choices(record.kernels, card.gpu)
     run = forecast_run(with_work(recording, timed), card, [(kernel.rows, kernel.estimates) for kernel in timed])
-    table = pd.concat([run.activities[["time_s"]], run.forecasts], axis=1).assign(error_kind=error_kinds(run))
+    table = pd.concat([run.activities[["time_s"]], run.forecasts, summing_columns(run)], axis=1)
 
     kernels = {row: kernel for kernel in timed for row in kernel.rows}
     failures = {
@@ -122,8 +122,8 @@ def _timed(record: CallRecord, card: Forecaster) -> CallForecast:
     doubts = [*(doubt for kernel in timed for doubt in doubts_of(kernel.forecast.analysis)), *run.info.warnings]
     return CallForecast(
         failure=failure,
-        time_s=None if failure else _total(table, TIME),
-        energy_j=None if failure else _total(table, ENERGY),
+        time_s=None if failure else _total_time(table),
+        energy_j=None if failure else _total_energy(table),
         run=run,
         launches=launches,
         tensors=record.tensors,
@@ -157,25 +157,32 @@ def _launch(
     if kernel and any(one.kind == "loop" and one.weight == "high" for one in kernel.forecast.analysis.counts.doubts):
         failure = CallFailure("not modelled", "data decides how often a loop runs")
     own = table.iloc[rows]
-    if not failure and _total(own, TIME) is None:
+    if not failure and _total_time(own) is None:
         failure = CallFailure("not modelled", "its work is unknown, or this GPU has no known peak for its type")
     return CallLaunch(
         name=name,
         kind=kind,
         rows=rows,
         shapes=shapes,
-        time_s=None if failure else _total(own, TIME),
-        energy_j=None if failure else _total(own, ENERGY),
+        time_s=None if failure else _total_time(own),
+        energy_j=None if failure else _total_energy(own),
         kernel=kernel,
         failure=failure,
     )
 
 
-def _total(table: pd.DataFrame, columns: Sequence[str]) -> Estimate | None:
-    values, lows, highs = (table[column] for column in columns)
+def _total_time(table: pd.DataFrame) -> Estimate | None:
+    values, lows, highs = (table[column] for column in TIME)
     if values.isna().any() or not 0 < values.sum() < math.inf:
         return None
     return sum_estimates(values, lows, highs, table.error_kind)
+
+
+def _total_energy(table: pd.DataFrame) -> Estimate | None:
+    time_s = _total_time(table)
+    if time_s is None or table.energy_j.isna().any():
+        return None
+    return total_energy(table.energy_j.sum(), table.at_low_power_j.sum(), table.at_high_power_j.sum(), time_s)
 
 
 def _too_large(record: CallRecord, card: Forecaster) -> CallFailure | None:

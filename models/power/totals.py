@@ -1,7 +1,5 @@
 """The time, power and energy of a whole: its ops' and, at idle power, that of the gaps between them."""
 
-import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from perfscope.core.estimate import Estimate
-from perfscope.core.sums import sum_estimates
+from perfscope.core.sums import sum_estimates, total_energy
 from perfscope.models.power.load import overlapped
 from perfscope.models.runtime.cards import Floats
 
@@ -35,16 +33,13 @@ class Totals(NamedTuple):
 
 
 def list_totals(ops: pd.DataFrame, error_kinds: ArrayLike, launching_s: float, idle_w: float | None) -> Totals:
-    """``ops`` has the `TIME`, `POWER`, `ENERGY` and ``count`` of each, and ``launching_s`` is the host's time."""
-
-    def total(columns: Sequence[str]) -> Estimate | None:
-        values, lows, highs = (ops[column].to_numpy() * ops["count"].to_numpy() for column in columns)
-        return None if np.isnan(values).any() else sum_estimates(values, lows, highs, error_kinds)
-
-    summed, spent_s = total(TIME), (ops.time_s * ops["count"]).to_numpy()
-    power_w = _mean_power(ops, spent_s)
-    if summed is None or overlapped(summed.value, launching_s) <= (1 + _NOTABLE_WAIT) * summed.value:
-        return Totals(summed, power_w, total(ENERGY))
+    """``ops`` has the `TIME`, `POWER` and ``count`` of each, and ``launching_s`` is the host's time."""
+    spent_s, lows_s, highs_s = (ops[column].to_numpy() * ops["count"].to_numpy() for column in TIME)
+    if np.isnan(spent_s).any():
+        return Totals(None, None, None)
+    summed, power_w = sum_estimates(spent_s, lows_s, highs_s, error_kinds), _mean_power(ops, spent_s)
+    if overlapped(summed.value, launching_s) <= (1 + _NOTABLE_WAIT) * summed.value:
+        return Totals(summed, power_w, ops_energy(ops, spent_s, summed))
 
     wall = Estimate(
         float(overlapped(summed.value, launching_s)),
@@ -56,6 +51,12 @@ def list_totals(ops: pd.DataFrame, error_kinds: ArrayLike, launching_s: float, i
         return Totals(wall, None, None, wait_s)
     with_gaps = energy_totals(ops, spent_s, summed, wall, wait_s, idle_w)
     return Totals(wall, with_gaps["mean_power_w"], with_gaps["energy_j"], wait_s)
+
+
+def ops_energy(ops: pd.DataFrame, spent_s: Floats, summed: Estimate) -> Estimate | None:
+    """Of ops that draw their `POWER` for ``spent_s`` each, and ``summed`` in all. ``None`` if any power is unknown."""
+    energy_j, at_low_power_j, at_high_power_j = (float(ops[column].to_numpy() @ spent_s) for column in POWER)
+    return None if np.isnan(energy_j) else total_energy(energy_j, at_low_power_j, at_high_power_j, summed)
 
 
 def _mean_power(ops: pd.DataFrame, spent_s: Floats) -> Estimate | None:
@@ -71,28 +72,21 @@ def energy_totals(
 ) -> dict[str, Estimate]:
     """``energy_j``, ``mean_power_w`` and ``idle_energy_j``, of rows that draw their `POWER` for ``own_s`` each.
 
-    ``summed`` is the time of all the rows. Errors of power and of time are taken as independent.
+    ``summed`` is the time of all the rows. With no idle time, the energy is that of `ops_energy`.
     """
     work_j, low_j, high_j = (float((rows[key] * own_s).sum()) for key in POWER)
     idle_j = idle_s * idle_w
     energy_j = work_j + idle_j
     # Idle power is paid for as long as the program lasts, and the rest for as long as its kernels do.
     idle_share = min((idle_j + idle_w * float(np.nansum(own_s))) / energy_j, 1)
-
-    def factors(end: str, at_power_j: float) -> tuple[float, float]:
-        """How far the energy and the mean power may lie towards this end."""
-        by_wall, by_kernels = (getattr(time_s, end) / time_s.value for time_s in (wall, summed))
-        by_time = idle_share * by_wall + (1 - idle_share) * by_kernels
-        power_margin = math.log(at_power_j / energy_j)
-        energy_margin = math.hypot(power_margin, math.log(by_time))
-        mean_margin = math.hypot(power_margin, math.log(by_time / by_wall))
-        return math.exp(energy_margin), math.exp(mean_margin)
-
-    less_energy, less_power = factors("low", low_j + idle_j / _IDLE_FACTOR)
-    more_energy, more_power = factors("high", high_j + idle_j * _IDLE_FACTOR)
-    mean_w = energy_j / wall.value
-    return {
-        "energy_j": Estimate(energy_j, energy_j / less_energy, energy_j * more_energy),
-        "mean_power_w": Estimate(mean_w, mean_w / less_power, mean_w * more_power),
-        "idle_energy_j": Estimate(idle_j, idle_j / less_energy, idle_j * more_energy),
-    }
+    low_stretch, high_stretch = (
+        idle_share * wall_end_s / wall.value + (1 - idle_share) * summed_end_s / summed.value
+        for wall_end_s, summed_end_s in ((wall.low, summed.low), (wall.high, summed.high))
+    )
+    at_power_ends_j = (low_j + idle_j / _IDLE_FACTOR, high_j + idle_j * _IDLE_FACTOR)
+    energy = total_energy(energy_j, *at_power_ends_j, Estimate(1.0, min(low_stretch, 1), max(high_stretch, 1)))
+    # The mean power moves only by as much as the energy fails to follow the wall time.
+    beyond_wall = (low_stretch * wall.value / wall.low, high_stretch * wall.value / wall.high)
+    less, more = (max(ratio, 1 / ratio) for ratio in beyond_wall)
+    mean_power = total_energy(energy_j, *at_power_ends_j, Estimate(1.0, 1 / less, more)).scaled(1 / wall.value)
+    return {"energy_j": energy, "mean_power_w": mean_power, "idle_energy_j": energy.scaled(idle_j / energy_j)}

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 
+from perfscope.analysis.forecast_sums import own_time_s
 from perfscope.analysis.launches import error_kinds
 from perfscope.analysis.spans import Floats, Spans, seconds_since
 from perfscope.core.estimate import Estimate
@@ -90,7 +91,7 @@ class Program:
         time_s = rows.time_s.to_numpy()
         replays = {rank: schedule.replay(time_s) for rank, schedule in self.schedules.items()}
         activities = self._activities(time_s, replays)
-        own_s = _own_time_s(activities)
+        own_s = own_time_s(activities)
         run = Run(
             activities=activities,
             operators=self._operators(),
@@ -205,15 +206,6 @@ class Program:
 def _summed_time(rows: pd.DataFrame) -> Estimate:
     value, low, high = (rows[column] for column in TIME)
     return sum_estimates(value, low, high, rows.error_kind)
-
-
-def _own_time_s(activities: pd.DataFrame) -> Floats:
-    """Activities that overlap share their card's time, in proportion to their lengths."""
-    start_s, own_s = seconds_since(activities.start_ns, 0), activities.time_s.to_numpy(copy=True)
-    for device in activities.device.unique():
-        here = (activities.device == device).to_numpy() & ~np.isnan(start_s + own_s)
-        own_s[here] *= Spans(start_s[here], (start_s + own_s)[here]).length() / (own_s[here].sum() or 1.0)
-    return own_s
 
 
 def _nanoseconds(seconds: Floats) -> "pd.arrays.IntegerArray":

@@ -64,12 +64,13 @@ def forecast_passes(
 def _operator_margins(forecasts: pd.DataFrame, count: np.ndarray, step: np.ndarray) -> list[float]:
     """For each pass, half the width in logarithms of the interval of its operators' total time.
 
-    A row stands for the same op in every layer, so each row is one kind in `sum_estimates`.
+    A row stands for the same op in every layer, so each row is one kind in `sum_estimates`. Cancelling has no limit
+    here, since the serving model adds its own doubt for what is common to a whole pass.
     """
     times_s = forecasts[list(TIME)].to_numpy() * count[:, None]
     pass_starts = np.flatnonzero(np.diff(step)) + 1
     totals = (
-        sum_estimates(values, lows, highs, np.arange(len(values)))
+        sum_estimates(values, lows, highs, np.arange(len(values)), cancelling_limit=1.0)
         for values, lows, highs in np.split(times_s.T, pass_starts, axis=1)
     )
     return [math.log(total.high / total.low) / 2 for total in totals]

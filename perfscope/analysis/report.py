@@ -13,8 +13,8 @@ from perfscope.analysis.counter_match import is_own_counters
 from perfscope.analysis.energy import account_energy
 from perfscope.analysis.finding import Finding
 from perfscope.analysis.findings import find_all
-from perfscope.analysis.forecast_sums import interval_ends
-from perfscope.analysis.launches import error_kinds, is_accounted_for, kernel_launches
+from perfscope.analysis.forecast_sums import interval_ends, summing_columns
+from perfscope.analysis.launches import is_accounted_for, kernel_launches
 from perfscope.analysis.memory import memory_figures, out_of_memory
 from perfscope.analysis.modules import module_table
 from perfscope.analysis.provenance import FLAGS, INTERVAL_ENDS, Provenance, has_tracer, no_kernels_reason
@@ -124,7 +124,7 @@ class Report:
     def _per_activity(self) -> pd.DataFrame:
         """Each activity's time and energy. In a predicted run, also what `interval_ends` needs to sum them."""
         table = self.run.activities[["name", "kind", "start_ns", "time_s"]].join(self._extras)
-        return table.assign(error_kind=error_kinds(self.run)) if "time_low_s" in table else table
+        return table.join(summing_columns(self.run)) if "time_low_s" in table else table
 
     @cached_property
     def memory(self) -> dict[str, Any] | None:

@@ -16,8 +16,11 @@ no part in designing the model. The other kinds have figures below, which are li
 SEALED_PROGRAMS = """\
 The traces (BERT, ViT and an eager program on a B200) are in no fit and were not opened while these models were
 designed, but an earlier release's errors on them were published, and they share a publisher with the traces that
-did shape the models. The timm families shaped nothing, though their card and publisher are those of the networks
-that did."""
+did shape the models. They were scored once before the width of totals was refitted on timm networks, and they did
+not inform that fit. The sealed timm families shaped nothing, though their card and publisher are those of the
+networks that did. They are a second draw. The first, of 28 families, had median errors of 9.5% eager and 10.0%
+compiled, with 68% and 93% covered. It then set the width of totals, showed two options that timm's benchmark had
+used and our copy of it lacked, and joined the development networks."""
 
 HOW_TO_READ = """\
 ## Reading the details
@@ -93,6 +96,8 @@ after 10 in the Triton tables.
 The Triton tables are a fixed draw of six shapes on each GPU, most with 50 to 100 configurations, scored beside
 Optuna's TPE and random search. They are extracts, which `perfscope datasets fetch` cannot download. The other
 tables have thousands of configurations of four kernels, and are scored beside Kernel Tuner's strategies too. They
-chose the surrogate's settings. Its rules of thumb know the names of the parameters in all but the `gemm` tables.""",
+chose the surrogate's settings. Its rules of thumb know the names of the parameters in all but the `gemm` tables.
+Those about tile sizes, warps and stages were written from general knowledge of kernels of this kind, without these
+tables' times.""",
 }
 """By suite."""

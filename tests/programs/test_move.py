@@ -161,6 +161,15 @@ def test_a_virtual_run_gets_the_direct_forecast_and_an_eager_host():
     assert tiny.program.busy_fraction < 0.5
 
 
+def test_a_virtual_run_has_one_energy_interval_in_its_report_and_when_moved_to_its_own_card():
+    run = virtual(*(matmul(16384, 16384, 2048 * depth) for depth in range(1, 9)))
+    totals, energy = Report(run).totals, moved(run, "h100").energy_j
+    low_j, high_j = totals["intervals"]["energy_j"]
+    assert [totals["energy_j"], low_j, high_j] == pytest.approx([energy.value, energy.low, energy.high], rel=1e-3)
+    at_low_power_j = (run.forecasts.power_low_w * run.activities.time_s).sum()
+    assert low_j < at_low_power_j
+
+
 def test_tensors_that_cannot_fit_rule_a_card_out_and_a_sampled_peak_warns():
     answer = moved(virtual(BIG, peak_memory_bytes=40e9), "l4").to_json()
     assert answer["time_s"] is None
