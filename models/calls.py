@@ -182,7 +182,8 @@ def _total_energy(table: pd.DataFrame) -> Estimate | None:
     time_s = _total_time(table)
     if time_s is None or table.energy_j.isna().any():
         return None
-    return total_energy(table.energy_j.sum(), table.at_low_power_j.sum(), table.at_high_power_j.sum(), time_s)
+    energy_j, at_low_power_j, at_high_power_j = table[["energy_j", "at_low_power_j", "at_high_power_j"]].sum().tolist()
+    return total_energy(energy_j, at_low_power_j, at_high_power_j, time_s)
 
 
 def _too_large(record: CallRecord, card: Forecaster) -> CallFailure | None:
