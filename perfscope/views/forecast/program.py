@@ -25,7 +25,7 @@ def sections(source: SourceRun, forecasts: Sequence[Forecast], top: int, width: 
         figures=[
             _steps(timed, width),
             _times(forecasts, width),
-            figures_table(timed, power_and_energy, width) + star_legend(timed) if timed else [],
+            _idle_heading(timed) + figures_table(timed, power_and_energy, width) + star_legend(timed) if timed else [],
         ],
         details=[
             *(block for forecast in timed for block in _shapes_check(forecast, top, width)),
@@ -72,6 +72,12 @@ def _times(forecasts: Sequence[Forecast], width: int) -> Block:
     if any(map(_step_outlasts_launches, programs)):
         return ["From the first launch to the last kernel's end, which leaves out some host work:", *lines]
     return ["The whole run:", *lines]
+
+
+def _idle_heading(forecasts: Sequence[Forecast]) -> Block:
+    """Says why the energy is above that of the kernels alone, which a virtual run's report gives."""
+    has_gaps = any(forecast.program and forecast.program.wall_time_s for forecast in forecasts)
+    return ["With the waits between kernels, at idle power:"] if has_gaps else []
 
 
 def _step_outlasts_launches(program: MovedProgram) -> bool:
