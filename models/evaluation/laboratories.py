@@ -74,7 +74,7 @@ def _gpperf(quick: bool) -> list[Score]:
     # As in `perfscope calibrate`, the four layouts of a shape count as one measurement.
     medians = rows.assign(time_s=shapes.time_s.transform("median")).drop_duplicates(_SHAPE)
     calibrated = pd.concat(
-        results(model, tested, model.adjustments(medians[(medians[_SHAPE] != shape).any(axis=1)], gpu))
+        results(model, tested, model.adjustments(medians[(medians[_SHAPE] != list(shape)).any(axis=1)], gpu))
         for shape, tested in list(shapes)[:: 6 if quick else 1]
     )
     subject = "GPPerf FP32 GEMM, RTX 4070"

@@ -28,7 +28,7 @@ HOW_TO_READ = """\
 - **Kept out of the fit** is what the model was refitted without, for that row. The shipped models are fitted on
   every measurement whose licence allows it. *GPU architecture* means every card of it, in every source. The
   data-centre and RTX chips of one generation count as two architectures.
-- **In view** means that people saw the data, or the errors on it, while choosing the model's form and constants.
+- **In view** means that the data, or the errors on it, were seen as the model's form and constants were chosen.
   Refitting without it does not undo that.
 - **Width** is the intervals' median high / low.
 - The **derated roofline** takes 70% of the peak or 85% of the bandwidth, whichever is slower, plus 2 us for the

@@ -87,7 +87,9 @@ def truncated_normal(original: Any, tensor: Any, mean: float, std: float, a: flo
 def _can_wait(call: OperatorCall, blocks: list[Any]) -> bool:
     if call.name in _FACTORIES:
         size = torch.Size(call.args[0]).numel()
-        return size >= _MIN_DEFERRED_ELEMENTS and not call.schema.written and (SETTINGS["strict"] or _building_a_model())
+        return (
+            size >= _MIN_DEFERRED_ELEMENTS and not call.schema.written and (SETTINGS["strict"] or _building_a_model())
+        )
     if not call.tensors or not is_pending(call.tensors[0]):
         return False
     if any(tensor.numel() >= _MIN_DEFERRED_ELEMENTS and not is_pending(tensor) for tensor in call.tensors):
