@@ -1,5 +1,7 @@
 """What must hold of the shipped model for any op on any card."""
 
+import math
+
 import msgspec
 import numpy as np
 import pytest
@@ -73,6 +75,9 @@ gpus = st.one_of(
 
 
 def with_each_size_doubled(fields):
+    if fields["op"] == "matmul":
+        # A doubled size can align the rows, which really does make a product quicker.
+        fields = {**fields, "alignment": math.gcd(fields["n"], fields["k"], 16)}
     op = Op.from_dict(fields)
     ((family, _),) = family_rows(ops_table([op]))
     ops = [op]
@@ -96,6 +101,13 @@ def test_doubling_a_size_never_gives_a_clearly_shorter_time(kind, data, gpu):
     assert (times.time_s >= CLEARLY_SHORTER * times.time_s[0]).all(), times.time_s.tolist()
     assert ((times.time_low_s > 0) & (times.time_low_s <= times.time_s) & (times.time_s < times.time_high_s)).all()
     assert np.isfinite(times.time_high_s).all()
+
+
+@pytest.mark.parametrize(("m", "n", "k"), [(64, 251, 39640), (118, 48, 15067), (1, 2048, 2048)])
+def test_few_tiles_or_a_second_product_give_no_dip(m, n, k):
+    ops = with_each_size_doubled({"op": "matmul", "m": m, "n": n, "k": k, "dtype": "bf16"})
+    times = forecast_times(ops_table(ops), find_gpu("l40")).time_s
+    assert (times >= CLEARLY_SHORTER * times[0]).all()
 
 
 @pytest.mark.parametrize("gpu", [find_gpu("h100"), find_gpu("gtx-980"), find_gpu("mi300x"), sparse(1e12, 2e13, 0)])

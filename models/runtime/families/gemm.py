@@ -324,9 +324,11 @@ def _narrow_accesses_s(product: Product, cards: Cards) -> Floats:
     m, n, tile = product.m, product.n, _MISALIGNED_TILE
     elements = product.batch * (product.k * (m * np.ceil(n / tile) + n * np.ceil(m / tile)) + m * n)
     per_access = _elements_per_access(cards, product.row_elements)
-    smallest_tiles = product.batch * np.ceil(m / 64) * np.ceil(n / 64) * np.minimum(product.most_splits, 4)
-    busy_sms = np.minimum(smallest_tiles, cards.sm_count)
-    time_s: Floats = elements / (per_access * _NARROW_ACCESSES_PER_CLOCK * busy_sms * cards.clock_hz)
+    # With too few tiles to fill the card, the time is that of one of the smallest, on its own SM.
+    smallest_edges = np.minimum(m, tile / 2) + np.minimum(n, tile / 2)
+    of_one_tile = product.k * smallest_edges / np.minimum(product.most_splits, 4)
+    of_busiest_sm = np.maximum(elements / cards.sm_count, of_one_tile)
+    time_s: Floats = of_busiest_sm / (per_access * _NARROW_ACCESSES_PER_CLOCK * cards.clock_hz)
     return time_s
 
 

@@ -84,7 +84,8 @@ def _product(ops: pd.DataFrame, cards: Cards, serving: Mask, constants: Constant
     dram_bytes = column(ops, "dram_bytes") + batch * m * n * np.maximum(2 - width, 0)
     # The serving libraries were measured much as a program runs them.
     starts_cold = cards.in_program & ~serving
-    weight_bytes = np.minimum(is_single * k * n * width, dram_bytes)
+    # A batch is mostly of fresh activations. One matrix of it counts as cold, so that a batch of two is never quicker.
+    weight_bytes = np.minimum(k * n * width, dram_bytes)
     block_scaled = column(ops, "block_scaled") > 0
     if block_scaled.any():
         block_scaled &= (width == 1) & ~ops.library.isin(_RETILING_LIBRARIES).to_numpy()
