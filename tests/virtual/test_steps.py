@@ -119,9 +119,6 @@ def test_resized_storages_give_memory_back_and_the_card_holds_less_than_its_name
 
 def test_updates_by_hand_make_steps_and_a_failure_is_told(tmp_path):
     source = """
-        from transformers.utils import is_torch_tf32_available
-
-        assert is_torch_tf32_available()
         model, x = torch.nn.Linear(64, 64, bias=False).cuda(), torch.empty(8, 64, device="cuda")
         for _ in range(3):
             model.zero_grad()

@@ -16,6 +16,7 @@ def tokens():
 
 
 def train(model, **inputs):
+    assert hf.utils.is_torch_tf32_available()  # Trainer refuses tf32=True without it.
     model.to("cuda").train()
     optimizer = torch.optim.AdamW(model.parameters())
     mark()
