@@ -96,7 +96,7 @@ def _product(ops: pd.DataFrame, cards: Cards, serving: Mask, constants: Constant
         batch=batch,
         dram_bytes=dram_bytes,
         l2_bytes=cards.l2_bytes * np.where(serving, constants["serving_l2_share"], constants["l2_share"]),
-        cold_bytes=starts_cold * weight_bytes,
+        cold_bytes=np.where(starts_cold, weight_bytes, 0.0),
         starts_cold=starts_cold,
         row_elements=row_elements,
         most_splits=np.where(is_single & ~block_scaled, gemm.MOST_SPLITS, 1.0),
